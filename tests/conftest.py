@@ -29,6 +29,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def save_every_epoch():
+    """Toy epochs are too short to be saved one by one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxpath.training.loop.SECONDS_BETWEEN_SAVES", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real tiles that docs/development.md describes."""

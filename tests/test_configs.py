@@ -26,7 +26,7 @@ def test_the_demo_learns_and_a_killed_demo_ends_the_same(tmp_path):
     assert json.loads((whole / "metrics.json").read_text())["test"]["accuracy"] >= 0.85
 
     with launch("--config", "demo", "--workdir", broken) as process:
-        while process.poll() is None and not (broken / "checkpoints/5").exists():
+        while process.poll() is None and not any(broken.glob("checkpoints/*[0-9]/")):
             time.sleep(0.05)
         process.kill()
     assert not (broken / "metrics.json").exists()

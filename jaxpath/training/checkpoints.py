@@ -1,4 +1,4 @@
-"""Orbax checkpoints: one for each of the newest epochs, named by the epochs done."""
+"""Orbax checkpoints: the newest few, named by the epochs done."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

@@ -25,6 +25,8 @@ from jaxpath.training.state import TrainState, enter_phase
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_FOLDER = "checkpoints"
+# A checkpoint costs as much as a short epoch, and little work is lost without it.
+SECONDS_BETWEEN_SAVES = 15.0
 # Steps fold their number into the seed's key, and never reach this one.
 _INITIALISATION = 2**32 - 1
 
@@ -43,7 +45,7 @@ class Trainer:
         return sum(phase.epochs for phase in self.phases)
 
     def fit(self, folder: Path) -> Checkpoint:
-        """Train from the newest checkpoint in `folder` to the end, saving after each epoch."""
+        """Train from the newest checkpoint in `folder` to the end, saving between epochs."""
         with contextlib.ExitStack() as stack:
             checkpoints = stack.enter_context(Checkpoints(folder / CHECKPOINT_FOLDER))
             latest = checkpoints.restore(self.phases)
@@ -54,7 +56,7 @@ class Trainer:
             stack.callback(history.close)
             advance = stack.enter_context(progress("Training", self.total_epochs - done))
 
-            first_epoch = 0
+            first_epoch, saved_at = 0, time.perf_counter()
             for position, phase in enumerate(self.phases):
                 if done <= first_epoch:
                     state = self.enter(state, position)
@@ -67,9 +69,12 @@ class Trainer:
                     figures["seconds"] = time.perf_counter() - started
                     record = {"epoch": epoch + 1, "phase": phase.name, **figures}
                     latest = _after_epoch(latest, phase, state, record)
-                    if phase.encoder and epoch + 1 == first_epoch + phase.epochs:
+                    ends_phase = epoch + 1 == first_epoch + phase.epochs
+                    if phase.encoder and ends_phase:
                         latest = _after_pretraining(latest, phase)
-                    checkpoints.save(latest)
+                    if ends_phase or time.perf_counter() - saved_at >= SECONDS_BETWEEN_SAVES:
+                        checkpoints.save(latest)
+                        saved_at = time.perf_counter()
                     history.write(record)
                 first_epoch += phase.epochs
         return latest

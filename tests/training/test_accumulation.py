@@ -1,10 +1,14 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 from jaxpath import configure
+from jaxpath.data.batches import epoch_batches
 from jaxpath.devices import Devices
 from jaxpath.training.state import TrainState
+from jaxpath.training.step import Clock, train_step
 from jaxpath.workflows.assemble import build_trainer
 
 
@@ -32,6 +36,23 @@ def test_without_batch_statistics_parts_change_nothing(
     settings = toy_settings_for("mae") | {"pretrain.learning_rate": 1}
     whole = one_step(settings, toy_tiles(13), 1)
     assert_same_step(whole, one_step(settings | {"pretrain.accumulation": 3}, toy_tiles(13), 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_parts_need_less_memory(toy_settings_for, toy_tiles, backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    tiles, devices = toy_tiles(512), Devices(tuple(jax.devices()[:1]))
+    settings = toy_settings_for("mae") | {"pretrain.batch_size": 512}
+    trainer = build_trainer(configure(None, settings), 3, tiles, tiles, devices)
+    batch = epoch_batches(tiles, {"train": np.arange(512)}, 512, 512)[0]
+    inputs = trainer.enter(TrainState.empty(), 0), batch, Clock(np.uint32(0), np.float32(0))
+
+    def scratch_bytes(parts):
+        step = devices.compile(functools.partial(train_step, trainer.phases[0], parts))
+        return step.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(4) < 0.35 * scratch_bytes(1)
 
 
 @pytest.mark.slow

@@ -121,6 +121,12 @@ def test_it_resumes_bit_for_bit(trainer, finished, interrupted_fit, assert_same_
     assert [line["phase"] for line in resumed.history] == ["both", "both", "afresh", "afresh"]
 
 
+def test_short_epochs_are_saved_only_where_a_phase_ends(trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxpath.training.loop.SECONDS_BETWEEN_SAVES", np.inf)
+    trainer.fit(tmp_path)
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["2", "4"]
+
+
 def test_validation_chooses_the_latest_best_epoch(trainer, tmp_path, monkeypatch):
     scores = iter([0.7, 0.9, 0.9, 0.8])
     monkeypatch.setattr(type(trainer), "_validate", lambda *_: {"val_accuracy": next(scores)})
