@@ -19,6 +19,7 @@ import jaxpath
 from jaxpath.augment.stain import restain
 from jaxpath.data.batches import image_chunks
 from jaxpath.evaluation.bootstrap import estimate_accuracies
+from jaxpath.process import keep_freed_memory
 from jaxpath.workflows.evaluate import reopen_data
 from jaxpath.workflows.summaries import RECORD_FILE, read_record
 
@@ -53,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sweep", type=Path, help="a finished sweep of variants and seeds")
     records = sorted(parser.parse_args().sweep.glob(f"*/{RECORD_FILE}"))
-    jaxpath.tune_process()
+    keep_freed_memory()
 
     recipes: dict[tuple[str, str], dict] = collections.defaultdict(dict)
     for path in records:

@@ -7,6 +7,7 @@ from jaxpath.errors import UserError
 from jaxpath.process import tune_process
 
 if TYPE_CHECKING:
+    from jaxpath.workflows.audit import audit
     from jaxpath.workflows.check import check
     from jaxpath.workflows.compare import compare
     from jaxpath.workflows.configure import configure
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "UserError",
+    "audit",
     "check",
     "compare",
     "configure",

@@ -27,6 +27,11 @@ class Devices:
     def on_accelerator(self) -> bool:
         return self.members[0].platform != "cpu"
 
+    @property
+    def inference_batch_size(self) -> int:
+        """A CPU is quickest on batches that stay in its cache."""
+        return (256 if self.on_accelerator else 32) * self.count
+
     def __str__(self) -> str:
         return f"{self.count} x {self.members[0].device_kind}"
 

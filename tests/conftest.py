@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,38 @@ def toy_tiles():
         return Tiles.from_arrays(images.astype(np.uint8), labels)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def toy_audit():
+    """Makes the `audit` of a trainer, whose features are the tiles' mean colours."""
+    from jaxpath.label_quality.assessment import assess
+    from jaxpath.label_quality.held_out import held_out_scores
+
+    def audit(tiles):
+        held = held_out_scores(tiles.store.mean((1, 2)), tiles.labels, 3)
+        return assess(held.scores, tiles.labels, checked=held.checked)
+
+    return lambda tiles: lambda: audit(tiles)
+
+
+@pytest.fixture
+def browser_page():
+    """A page in Chromium. A script's error, a dialogue or a request to a network fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("neither chromium nor google-chrome is on PATH")
+    faults = []
+    with sync_playwright() as playwright:
+        # No name resolves, so the browser's own background requests go nowhere.
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
+        page = playwright.chromium.launch(executable_path=chromium, args=offline).new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
+        yield page
+    assert not faults
 
 
 @pytest.fixture(scope="session")

@@ -91,6 +91,14 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     check.add_argument("data", metavar="PATH", help=_DATA)
     check.add_argument("--out", metavar="DIR", help="where to write check.json")
 
+    audit = command(
+        "audit",
+        "Estimate how many labels are wrong, and rank those to re-check.",
+        _OVERRIDES % "data.corrections=corrections.csv",
+    )
+    audit.add_argument("data", metavar="PATH", help=_DATA)
+    audit.add_argument("--out", metavar="DIR", required=True, help="where to write the results")
+
     evaluate = command("evaluate", "Restore a run's checkpoint and score it.")
     evaluate.add_argument("run", metavar="RUN")
     evaluate.add_argument("--data", metavar="PATH", help=f"{_DATA}; default: the run's test split")

@@ -4,6 +4,7 @@ import collections
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jaxpath
@@ -23,6 +24,11 @@ def _train(given: Namespace) -> str:
 
 def _check(given: Namespace) -> str:
     return jaxpath.check(configure_data(given.data, given.overrides), given.out).summary()
+
+
+def _audit(given: Namespace) -> str:
+    report = jaxpath.audit(given.data, given.out, given.overrides)
+    return f"{report.summary()}\nOpen {Path(given.out, 'review.html')} to review the labels."
 
 
 def _evaluate(given: Namespace) -> str:
@@ -79,6 +85,7 @@ def _by_key(flags: list[tuple[str, list[str]]]) -> dict[str, Any]:
 COMMANDS: dict[str, Callable[[Namespace], str]] = {
     "train": _train,
     "check": _check,
+    "audit": _audit,
     "evaluate": _evaluate,
     "predict": _predict,
     "sweep": _sweep,

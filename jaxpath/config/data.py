@@ -13,6 +13,7 @@ def data_defaults() -> ConfigDict:
     data.eval_limit = 0  # The same for validation tiles and for test tiles.
     data.label_share = 1.0  # Of the training tiles; the others count as unlabelled.
     data.skip_unreadable = False
+    data.corrections = ""  # A reviewer's corrections.csv.
 
     # How to read particular sources.
     data.columns = ConfigDict(

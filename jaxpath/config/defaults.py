@@ -8,6 +8,8 @@ from ml_collections.config_dict import placeholder
 from jaxpath.config.data import data_defaults
 
 DEFAULT_BACKBONE = "resnet18"
+# For the methods that do not choose their own from the data.
+USUAL_SIZES = {"train.epochs": 9, "train.batch_size": 64}
 
 
 def base_config() -> ConfigDict:
@@ -37,7 +39,7 @@ def base_config() -> ConfigDict:
 
     # A method's other keys are the fields of its class.
     config.method = ConfigDict()
-    config.method.name = "cljr"
+    config.method.name = "rectify"
 
     config.pretrain = ConfigDict()
     config.pretrain.epochs = placeholder(int)
@@ -54,9 +56,9 @@ def base_config() -> ConfigDict:
     config.pretrain.ramp_share = 0.1
 
     config.train = ConfigDict()
-    config.train.epochs = 9
+    config.train.epochs = placeholder(int)
     config.train.mode = "finetune"
-    config.train.batch_size = 64
+    config.train.batch_size = placeholder(int)
     config.train.accumulation = 1
     config.train.optimizer = "adamw"
     config.train.learning_rate = placeholder(float)

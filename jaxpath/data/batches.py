@@ -17,19 +17,27 @@ PREFETCHED_BATCHES = 4
 
 
 class Batch(NamedTuple):
-    """`index` is a tile's place in its split. `mask` is False on the rows that only pad."""
+    """Tiles and what is known of them.
+
+    Attributes:
+        index: A tile's place in its split.
+        mask: False on the rows that only pad.
+        trusted: True where a reviewer has settled the label.
+    """
 
     image: UInt8[Array, "batch height width channels"]
     label: Int[Array, "batch"]
     index: Int[Array, "batch"]  # type: ignore[assignment]
     mask: Bool[Array, "batch"]
+    trusted: Bool[Array, "batch"]
 
 
 def gather_batch(tiles: Tiles, positions: Int[np.ndarray, "tiles"], rows: int) -> Batch:
     """The tiles at `positions`, padded to `rows` rows and still on the host."""
     index = np.pad(positions, (0, rows - len(positions))).astype(np.int32)
     mask = np.arange(rows) < len(positions)
-    return Batch._make([tiles.images(index), tiles.labels[index], index, mask])
+    fields = tiles.images(index), tiles.labels[index], index, mask, tiles.trusted[index]
+    return Batch._make(fields)
 
 
 def epoch_batches(

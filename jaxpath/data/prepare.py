@@ -11,6 +11,7 @@ from jaxtyping import Bool, UInt8
 from ml_collections import ConfigDict
 
 from jaxpath.data import notices
+from jaxpath.data.corrections import BEFORE_REVIEW, apply_corrections, read_corrections
 from jaxpath.data.groups import find_leaks, find_overlap, hidden_leaks, tied_to, with_groups
 from jaxpath.data.noise import check_noise_settings, inject_noise
 from jaxpath.data.preprocessing import Preprocessing
@@ -32,17 +33,18 @@ from jaxpath.errors import UserError, unknown_name
 
 logger = logging.getLogger(__name__)
 
-LARGEST_AUTOMATIC_SIZE = 224
 # Tiles that pretraining crops are stored up to this much larger than the model's input.
 CROP_ZOOM = 1.5
 
 
 class Use(NamedTuple):
-    """What a run does with its training tiles."""
+    """What a run does with its training tiles, and its limits on an automatic image size."""
 
     trains: bool = True
     pretrains: bool = False
     crops: bool = False
+    smallest_image: int = 1
+    largest_image: int = 224
 
 
 TRAINING = Use()
@@ -86,7 +88,9 @@ class PreparedData:
         positions = np.flatnonzero(labelled["split"] == split)
         chosen = labelled.iloc[positions]
         labels = pd.Index(self.classes).get_indexer(pd.Index(chosen["label"])).astype(np.int32)
-        return Tiles(self.pixels, positions, labels, chosen["path"].tolist())
+        before = chosen.reindex(columns=[BEFORE_REVIEW], fill_value="")[BEFORE_REVIEW]
+        trusted = (before != "").to_numpy()
+        return Tiles(self.pixels, positions, labels, chosen["path"].tolist(), trusted)
 
 
 def prepare_data(
@@ -111,7 +115,7 @@ def prepare_data(
     else:
         remedy = "The run uses these tiles. Restore them, or train in a new --workdir."
         rows, facts = _survey(store, from_saved(table.rows, splits), remedy)
-    preprocessing = preprocessing or _choose_preprocessing(facts, data)
+    preprocessing = preprocessing or _choose_preprocessing(facts, data, use)
     notices.log_summary(rows, table, preprocessing)
     if use.trains:
         notices.warn_of_gaps(rows, table.classes, data.split)
@@ -188,7 +192,7 @@ def _check_settings(data: ConfigDict) -> None:
 def _choose_rows(
     table: TileTable, store: Store, data: ConfigDict, use: Use
 ) -> tuple[pd.DataFrame, Facts]:
-    """Split, limit, hide labels and add noise."""
+    """Split, limit, hide labels, add noise and apply a review, which so never moves a tile."""
     if use.trains and len(table.classes) < 2:
         raise UserError(
             f"Training needs two classes or more, but {data.path} has "
@@ -198,6 +202,7 @@ def _choose_rows(
     rows = table.rows if data.split.keep_given else table.rows.assign(split="")
     check_split_settings(rows, data.split)
     check_noise_settings(data.noise, table.classes)
+    corrections = read_corrections(data.corrections, table)
     limits = data.limit, data.eval_limit, data.split.seed
     if is_fully_split(rows, data.split):
         rows = apply_limits(rows, *limits)  # Now, so that the other tiles are never read.
@@ -210,7 +215,10 @@ def _choose_rows(
             "Add training tiles, or set data.split.keep_given=False to split the tiles afresh."
         )
     rows = hide_labels(rows, data.label_share, data.split)
-    return inject_noise(rows, table.classes, data.noise), facts[surveyed.index.isin(rows.index)]
+    rows = apply_corrections(inject_noise(rows, table.classes, data.noise), corrections)
+    if use.trains and not (labelled_rows(rows)["split"] == "train").any():
+        raise UserError(f"{data.corrections} excludes every labelled training tile.")
+    return rows, facts[surveyed.index.isin(rows.index)]
 
 
 def _survey_or_skip(
@@ -236,10 +244,10 @@ def _survey(
     return readable.assign(digest=digests), facts
 
 
-def _choose_preprocessing(facts: Facts, data: ConfigDict) -> Preprocessing:
+def _choose_preprocessing(facts: Facts, data: ConfigDict, use: Use) -> Preprocessing:
     own_size = _own_size(facts, data.crop_fraction)
     return Preprocessing(
-        image_size=data.image_size or min(own_size, LARGEST_AUTOMATIC_SIZE),
+        image_size=data.image_size or int(np.clip(own_size, use.smallest_image, use.largest_image)),
         crop_fraction=data.crop_fraction,
         channels=1 if facts["grey"].all() else 3,
         bit_depth=int(facts["bit_depth"].max()),
@@ -263,8 +271,7 @@ def _pretraining_tiles(
     if stored == prepared.preprocessing and len(labelled) == len(training):
         return labelled
     pixels = store.pixels(training, stored)
-    no_labels = np.full(len(training), -1, np.int32)
-    return Tiles(pixels, np.arange(len(training)), no_labels, training["path"].tolist())
+    return Tiles.unlabelled(pixels, np.arange(len(training)), training["path"].tolist())
 
 
 def _assemble(

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from jaxpath.data.corrections import BEFORE_REVIEW
 from jaxpath.data.problems import counted, some_of
 from jaxpath.data.table import GROUPS
 from jaxpath.errors import UserError
 
 _ALWAYS = ("path", "split", "label")
-_WHERE_KNOWN = (*GROUPS, "family", "group", "original_label", "digest")
+_WHERE_KNOWN = (*GROUPS, "family", "group", "original_label", BEFORE_REVIEW, "digest")
 
 
 def to_saved(rows: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +41,7 @@ def from_saved(source_rows: pd.DataFrame, saved: pd.DataFrame) -> pd.DataFrame:
         )
     decided = {
         name: saved[name].to_numpy()
-        for name in ("split", "label", "family", "group", "original_label")
+        for name in ("split", "label", "family", "group", "original_label", BEFORE_REVIEW)
         if name in saved
     }
     return source_rows.iloc[positions].assign(family="").assign(**decided)

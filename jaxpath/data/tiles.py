@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int, Int32, UInt8
+from jaxtyping import Bool, Int, Int32, UInt8
 from numpy.typing import ArrayLike
 
 
@@ -17,30 +17,44 @@ class Tiles:
         store_rows: Where each of these tiles is in `store`.
         labels: Class indices, -1 for unlabelled. They include any injected noise.
         paths: The names that the user knows the tiles by.
+        trusted: The labels that a reviewer has settled.
     """
 
     store: UInt8[np.ndarray, "stored h w channels"]
     store_rows: Int[np.ndarray, " n"]
     labels: Int32[np.ndarray, " n"]
     paths: Sequence[str]
+    trusted: Bool[np.ndarray, " n"]
 
     @classmethod
     def from_arrays(cls, images: UInt8[np.ndarray, "n h w channels"], labels: ArrayLike) -> "Tiles":
         """Tiles held in memory, named by their positions."""
         rows = np.arange(len(images))
-        return cls(images, rows, np.asarray(labels, np.int32), [str(row) for row in rows])
+        tiles = cls.unlabelled(images, rows, [str(row) for row in rows])
+        return dataclasses.replace(tiles, labels=np.asarray(labels, np.int32))
+
+    @classmethod
+    def unlabelled(
+        cls,
+        store: UInt8[np.ndarray, "stored h w channels"],
+        store_rows: Int[np.ndarray, " n"],
+        paths: Sequence[str],
+    ) -> "Tiles":
+        count = len(store_rows)
+        return cls(store, store_rows, np.full(count, -1, np.int32), paths, np.zeros(count, bool))
 
     def __len__(self) -> int:
         return len(self.store_rows)
 
     def without_labels(self) -> "Tiles":
-        return dataclasses.replace(self, labels=np.full(len(self), -1, np.int32))
+        return self.unlabelled(self.store, self.store_rows, self.paths)
 
     def sample(self, most: int) -> "Tiles":
         """At most so many of the tiles, always the same ones, in a shuffled order."""
         chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
         paths = [self.paths[position] for position in chosen.tolist()]
-        return Tiles(self.store, self.store_rows[chosen], self.labels[chosen], paths)
+        rows, labels = self.store_rows[chosen], self.labels[chosen]
+        return Tiles(self.store, rows, labels, paths, self.trusted[chosen])
 
     def images(self, positions: Int[np.ndarray, " k"]) -> UInt8[np.ndarray, "k h w channels"]:
         """A copy of the pixels at `positions`. Any thread may call it."""

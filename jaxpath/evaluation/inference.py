@@ -19,9 +19,6 @@ from jaxpath.models.base import Variables
 from jaxpath.models.classifier import Classifier
 from jaxpath.progress import Advance, unreported
 
-# A CPU is quickest on batches that stay in its cache.
-CPU_BATCH_SIZE, ACCELERATOR_BATCH_SIZE = 32, 256
-
 
 class Inference:
     """The mean logits or features of one or more sets of a classifier's variables.
@@ -41,8 +38,7 @@ class Inference:
         self._forward = _compiled(module, output, devices)
         backbone = module.backbone if isinstance(module, Classifier) else module
         self._width = module.num_classes if output == "logits" else backbone.features
-        per_device = ACCELERATOR_BATCH_SIZE if devices.on_accelerator else CPU_BATCH_SIZE
-        self.batch_size = per_device * devices.count
+        self.batch_size = devices.inference_batch_size
 
     def on_tiles(
         self, tiles: Tiles, advance: Advance = unreported

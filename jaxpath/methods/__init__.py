@@ -7,12 +7,14 @@ from jaxpath.methods.cljr import CLJR
 from jaxpath.methods.mixmae import MAE, MixMAE
 from jaxpath.methods.moco_v3 import MoCoV3
 from jaxpath.methods.protocol import Method
+from jaxpath.methods.rectify import Rectify
 from jaxpath.methods.simclr import SimCLR
 from jaxpath.methods.simsiam import SimSiam
 from jaxpath.methods.standard import Standard
 from jaxpath.methods.svcmc import SVCMC
 
 METHODS: dict[str, Callable[..., Method]] = {
+    "rectify": Rectify,
     "standard": Standard,
     "cljr": CLJR,
     "mixmae": MixMAE,

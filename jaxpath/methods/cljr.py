@@ -67,6 +67,8 @@ def separation_loss(
 
 @dataclasses.dataclass(frozen=True)
 class CLJR(Method):
+    noise_robust = True
+
     # The three modules.
     contrastive: bool = True
     history: bool = True
@@ -143,7 +145,7 @@ class CLJR(Method):
             teacher = models["teacher"].infer(task.weak(keys(TEACHER_VIEW), batch.image))
             divergence = kl_divergence(logits, teacher.logits)
             threshold = separation_threshold(self.threshold, step.epoch, task.epochs)
-            flagged = divergence >= threshold
+            flagged = (divergence >= threshold) & ~batch.trusted
             terms["separation"] = mean(
                 separation_loss(logits, teacher.logits, batch.label, flagged)
             )

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import flax.linen as nn
 import flax.struct
@@ -20,7 +20,9 @@ from ml_collections import ConfigDict
 
 from jaxpath.augment.views import Augment
 from jaxpath.data.batches import Batch
+from jaxpath.data.tiles import Tiles
 from jaxpath.errors import UserError
+from jaxpath.label_quality.assessment import Assessment
 from jaxpath.models.base import Images, Variables
 from jaxpath.models.classifier import Classifier
 
@@ -161,6 +163,7 @@ class Phase:
         encoder: The backbone that a pretraining phase trains. Such a phase gets the settings of
             `config.pretrain`, and every training tile without its label.
         illustrate: Rows of images, by title, that show what a pretraining phase has learnt.
+        temperature: From the validation tiles' logits, what to divide the saved model's by.
     """
 
     name: str
@@ -172,6 +175,7 @@ class Phase:
     after_step: Callable[[Mapping[str, Model], Step], Mapping[str, Model]] = lambda *_: {}
     encoder: str = ""
     illustrate: Callable[[Mapping[str, Model], Step], OrderedDict[str, Images]] | None = None
+    temperature: Callable[[Float[np.ndarray, "tiles classes"], Tiles, Tables], float] | None = None
 
     @property
     def optimizers(self) -> dict[str, optax.GradientTransformationExtraArgs]:
@@ -201,9 +205,17 @@ class Pretraining:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """All that a method knows of the experiment. It has no original labels and no noise rate."""
+    """All that a method knows of the experiment. It has no original labels and no noise rate.
+
+    Attributes:
+        trusted: The labels that a reviewer has settled.
+        audit: Judges the labels on held-out features of the first weights. It is slow, so call
+            it before an epoch and keep what is needed in a table.
+    """
 
     labels: Int[np.ndarray, "tiles"]
+    trusted: Bool[np.ndarray, "tiles"]
+    audit: Callable[[], Assessment]
     epochs: int
     classifier: Classifier
     init_backbone: Callable[[Key[Array, ""]], Variables]
@@ -234,6 +246,11 @@ class Task:
 
 
 class Method(abc.ABC):
+    # Its runs also list their suspect labels.
+    noise_robust: ClassVar[bool] = False
+    # Its image size, batch size and length follow from the data and the devices, unless set.
+    sizes_itself: ClassVar[bool] = False
+
     @abc.abstractmethod
     def phases(self, task: Task) -> Sequence[Phase]: ...
 

@@ -72,3 +72,11 @@ class Classifier(nn.Module):
             statistics = variables.setdefault("batch_stats", {})
             statistics["standardise"] = {"mean": zeros, "var": zeros + 1, "count": zeros[0]}
         return variables
+
+
+def with_temperature(variables: Variables, temperature: float) -> Variables:
+    """A classifier's variables, changed so that its logits are divided by `temperature`."""
+    if temperature == 1:
+        return variables
+    output = jax.tree.map(lambda leaf: leaf / temperature, variables["params"]["output"])
+    return variables | {"params": variables["params"] | {"output": output}}

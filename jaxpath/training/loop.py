@@ -16,6 +16,7 @@ from jaxpath.devices import Devices
 from jaxpath.evaluation.inference import Inference
 from jaxpath.evaluation.neighbours import knn_accuracy
 from jaxpath.methods.protocol import Phase
+from jaxpath.models.classifier import with_temperature
 from jaxpath.progress import progress
 from jaxpath.training.checkpoints import Checkpoint, Checkpoints, Record, Snapshot
 from jaxpath.training.epoch import EpochRunner, Feed, require_finite
@@ -105,11 +106,14 @@ class Trainer:
         module = phase.networks[phase.classifiers[0]].module
         classifiers = [state.variables[name] for name in phase.classifiers]
         logits = Inference(module, classifiers, self.devices).on_tiles(self.val_tiles)
-        labels = self.val_tiles.labels
+        labels, calibration = self.val_tiles.labels, {}
+        if phase.temperature:
+            calibration["temperature"] = phase.temperature(logits, self.val_tiles, state.tables)
         log_probs = scipy.special.log_softmax(logits, axis=-1)
         return {
             "val_accuracy": float(np.mean(logits.argmax(-1) == labels)),
             "val_loss": float(-log_probs[np.arange(len(labels)), labels].mean()),
+            **calibration,
         }
 
 
@@ -119,7 +123,10 @@ def _after_epoch(
     """The next checkpoint. Among epochs that tie on validation, the later one is kept."""
     snapshots = dict(earlier.snapshots)
     if phase.classifiers:
-        classifiers = {name: state.variables[name] for name in phase.classifiers}
+        temperature = record.get("temperature", 1)
+        classifiers = {
+            name: with_temperature(state.variables[name], temperature) for name in phase.classifiers
+        }
         snapshots["last"] = Snapshot(record["epoch"], classifiers)
     best = max((past.get("val_accuracy", 0) for past in earlier.history), default=0)
     if record.get("val_accuracy", -1) >= best:

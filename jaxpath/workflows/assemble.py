@@ -1,7 +1,7 @@
 """From a config and its tiles to a trainer."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import jax.numpy as jnp
 import optax
@@ -11,6 +11,7 @@ from jaxpath.augment.views import Augment, build_augment
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
 from jaxpath.errors import require
+from jaxpath.label_quality.assessment import Assessment
 from jaxpath.methods.protocol import Pretraining, Task
 from jaxpath.models.classifier import Classifier
 from jaxpath.training.epoch import Feed
@@ -26,6 +27,10 @@ def choose_precision(config: ConfigDict, devices: Devices) -> str:
     return "bfloat16" if devices.on_accelerator else "float32"
 
 
+def _no_audit() -> Assessment:
+    raise ValueError("This method needs build_trainer to be given an audit.")
+
+
 def build_trainer(
     config: ConfigDict,
     num_classes: int,
@@ -34,6 +39,7 @@ def build_trainer(
     devices: Devices,
     pretraining_tiles: Tiles | None = None,
     start: StartingPoint | None = None,
+    audit: Callable[[], Assessment] = _no_audit,
 ) -> Trainer:
     """By default, pretraining uses `train_tiles`, and the backbone is planned from the config."""
     train, pretrain, augment = config.train, config.pretrain, config.augment
@@ -50,6 +56,8 @@ def build_trainer(
     rate_share = functools.partial(_rate_share, classifier, train.layer_decay)
     task = Task(
         labels=train_tiles.labels,
+        trusted=train_tiles.trusted,
+        audit=audit,
         epochs=train.epochs,
         classifier=classifier,
         init_backbone=start.variables,

@@ -1,5 +1,8 @@
 """From a config file and overrides to a complete, checked config."""
 
+import contextlib
+import copy
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -7,7 +10,7 @@ from typing import Any, get_args
 from ml_collections import ConfigDict
 
 from jaxpath.augment.views import build_augment
-from jaxpath.config.defaults import base_config, last_resorts, names_a_vit
+from jaxpath.config.defaults import USUAL_SIZES, base_config, last_resorts, names_a_vit
 from jaxpath.config.files import load_config
 from jaxpath.config.overrides import apply_overrides, flatten
 from jaxpath.data.noise import check_noise_settings
@@ -49,10 +52,15 @@ def configure(
         given = _for_another_method(given, METHODS[name]())
     config.method.update(vars(METHODS[name]()))
     apply_overrides(config, given | overrides)
+    _fill_placeholders(config, _donors_backbone(config.model.weights))
     _fill_placeholders(config, build_method(config).defaults(config))
     _fill_placeholders(config, last_resorts(config))
     _check_names(config)
-    _check_ranges(config)
+    sized = copy.deepcopy(config)
+    _fill_placeholders(sized, USUAL_SIZES)
+    if not METHODS[name]().sizes_itself:
+        config = sized
+    _check_ranges(sized)
     return config.lock()
 
 
@@ -69,7 +77,7 @@ def build_classifier(config: ConfigDict, backbone: Backbone, num_classes: int) -
 
 def data_use(config: ConfigDict) -> Use:
     pretrain = config.pretrain
-    return Use(config.train.epochs > 0, pretrain.epochs > 0, "crop" in pretrain.augment)
+    return Use(config.train.epochs != 0, pretrain.epochs > 0, "crop" in pretrain.augment)
 
 
 def _for_another_method(given: Mapping[str, Any], method: Method) -> dict[str, Any]:
@@ -80,6 +88,15 @@ def _for_another_method(given: Mapping[str, Any], method: Method) -> dict[str, A
     elif method.needs_patches and not names_a_vit(given.get("model.name")):
         dropped += ["model.", "pretrain.view_size"]
     return {key: value for key, value in given.items() if not key.startswith(tuple(dropped))}
+
+
+def _donors_backbone(weights: str | None) -> dict[str, Any]:
+    """Where the weights are a run's, its `model.name`. Other weights say nothing of it."""
+    if weights:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(Path(weights, "config.json").expanduser().read_bytes())
+            return {"model.name": stored["model"]["name"]}
+    return {}
 
 
 def _fill_placeholders(config: ConfigDict, values: Mapping[str, Any]) -> None:

@@ -93,9 +93,8 @@ class Run:
 
     @property
     def as_weights(self) -> str:
-        """The flags that start another run from this one."""
-        folder = shlex.quote(str(self.folder))
-        return f"--config.model.name={self.config.model.name} --config.model.weights={folder}"
+        """The flag that starts another run from this one."""
+        return f"--config.model.weights={shlex.quote(str(self.folder))}"
 
     def backbone_variables(self) -> Variables:
         """The encoder as pretraining left it, which has seen no label, or else the classifier's."""

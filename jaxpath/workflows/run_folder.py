@@ -18,6 +18,7 @@ import jaxpath
 from jaxpath.atomic import write_json
 from jaxpath.config.defaults import base_config
 from jaxpath.config.overrides import flatten
+from jaxpath.data.corrections import corrections_digest
 from jaxpath.data.groups import identities
 from jaxpath.data.preprocessing import Preprocessing
 from jaxpath.data.sources.tables import read_table
@@ -38,6 +39,8 @@ FIGURE_FOLDER = "figures"
 
 # A scheduler or a shell often opens its log in the run's folder before the run starts.
 LOG_SUFFIXES = (".log", ".out", ".err")
+# These files are known by their content, not by their paths.
+MOVABLE = {"data.path", "data.corrections"}
 ELSEWHERE = "Choose another --workdir. Nothing was changed."
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
@@ -60,6 +63,7 @@ class RunRecord:
     preprocessing: Preprocessing
     data_description: str
     data_fingerprint: str
+    corrections_digest: str
     device_count: int
     total_epochs: int = 0
 
@@ -96,12 +100,12 @@ class RunRecord:
             ) from error
 
     def differences(self, settings: Mapping[str, Any]) -> list[str]:
-        """A line for each dotted key that differs. Data is known by content, not by its path."""
+        """A line for each dotted key that differs."""
         stored = flatten(self.config)
         return [
             f"  {key}: {stored[key]!r} there, {value!r} now"
             for key, value in settings.items()
-            if key in stored.keys() - {"data.path"}
+            if key in stored.keys() - MOVABLE
             and value not in (stored[key], self.requested.get(key, stored[key]))
         ]
 
@@ -110,6 +114,10 @@ class RunRecord:
             more = [f"  and {len(differences) - 5} more"] if len(differences) > 5 else []
             lines = [f"{folder} holds a run with other settings:", *differences[:5], *more]
             raise UserError("\n".join([*lines, ELSEWHERE]))
+        if corrections_digest(config.data.corrections) != self.corrections_digest:
+            then = self.config.data.corrections
+            began = f"other corrections, then in {then}" if then else "no corrections"
+            raise UserError(f"{folder} holds a run that began with {began}.\n{ELSEWHERE}")
 
 
 def inherited_tiles(folder: Path) -> pd.DataFrame | None:

@@ -10,6 +10,7 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxpath.atomic import write_json
+from jaxpath.data.corrections import corrections_digest
 from jaxpath.data.prepare import PreparedData, prepare_data, with_inherited_leaks
 from jaxpath.data.sources.tables import write_table
 from jaxpath.devices import Devices
@@ -17,15 +18,18 @@ from jaxpath.errors import UserError
 from jaxpath.training.checkpoints import Snapshot
 from jaxpath.training.illustration import illustrate
 from jaxpath.training.loop import CHECKPOINT_FOLDER, Trainer
+from jaxpath.workflows import sizing
 from jaxpath.workflows.assemble import build_trainer, choose_precision
-from jaxpath.workflows.configure import configure, data_use
+from jaxpath.workflows.configure import build_method, configure, data_use
 from jaxpath.workflows.evaluate import reopen_data, score
 from jaxpath.workflows.load import Run
+from jaxpath.workflows.run_audit import RunAudit
 from jaxpath.workflows.run_folder import (
     ELSEWHERE,
     FIGURE_FOLDER,
     INHERITED_FILE,
     METRICS_FILE,
+    MOVABLE,
     SPLITS_FILE,
     RunRecord,
     existing_run,
@@ -70,6 +74,10 @@ def train(
     else:
         record, prepared = _plan_run(settings, devices)
     start = StartingPoint(record.backbone, record.config.model.weights)
+    method = build_method(settings)
+    # The data and its corrections may have moved since the run began.
+    located = configure(record.config, {key: settings[key] for key in MOVABLE})
+    audit = RunAudit(located, prepared, start, devices, folder)
     trainer = build_trainer(
         record.config,
         len(record.classes),
@@ -78,6 +86,7 @@ def train(
         devices,
         prepared.pretraining_tiles,
         start,
+        audit.before_training,
     )
     if is_finished(folder, record):
         run = Run(folder)
@@ -101,8 +110,12 @@ def train(
             record.config.train.precision,
             folder,
         )
+        if method.sizes_itself and record is not earlier:
+            logger.info(sizing.forecast(record.config, prepared, start, devices))
         trainer.fit(folder)
         run = Run(folder)
+        if method.noise_robust:
+            audit.after_training(run)
         if run.pretrained:
             _draw_pretraining(trainer, run.pretrained, folder)
         if run.snapshots:
@@ -125,13 +138,23 @@ def _draw_pretraining(trainer: Trainer, snapshot: Snapshot, folder: Path) -> Non
 def _plan_run(config: ConfigDict, devices: Devices) -> tuple[RunRecord, PreparedData]:
     """Read the data and make the automatic choices, which a resumed run then reuses."""
     weights = locate_weights(config.model)
-    data = prepare_data(config.data, data_use(config))
+    use, capacity = data_use(config), sizing.capacity(devices)
+    if build_method(config).sizes_itself:
+        use = use._replace(
+            smallest_image=sizing.SMALLEST_IMAGE, largest_image=capacity.largest_image
+        )
+    data = prepare_data(config.data, use)
     start = starting_point(config.model, data.preprocessing.image_size)
     # Weights that cannot be had or do not fit must not leave a run folder behind.
     start.variables(jax.random.key(0))
-    choices = {
+    tiles = max(len(data.tiles("train")), 1)
+    sizes = sizing.choose_sizes(tiles, data.preprocessing.image_size, capacity)
+    if config.train.batch_size is None:  # Each part of a batch needs two tiles.
+        sizes["train.batch_size"] = max(sizes["train.batch_size"], 2 * config.train.accumulation)
+    choices = {key: size for key, size in sizes.items() if config[key] is None} | {
         "data.path": _absolute(config.data.path),
         "data.slide_labels": _absolute(config.data.slide_labels),
+        "data.corrections": _absolute(config.data.corrections),
         "data.image_size": data.preprocessing.image_size,
         "data.microns_per_pixel": data.microns_per_pixel,
         "model.weights": weights,
@@ -145,6 +168,7 @@ def _plan_run(config: ConfigDict, devices: Devices) -> tuple[RunRecord, Prepared
         preprocessing=data.preprocessing,
         data_description=data.description,
         data_fingerprint=data.fingerprint,
+        corrections_digest=corrections_digest(config.data.corrections),
         device_count=devices.count,
     )
     return record, with_inherited_leaks(data, start.tiles_seen())

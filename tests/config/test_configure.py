@@ -28,7 +28,7 @@ from jaxpath.config.files import bundled_configs
 )
 def test_text_becomes_the_type_of_its_key(key, text, value):
     kind = "matrix" if key == "data.noise.matrix" else "uniform"
-    result = configure(None, {key: text, "data.noise.kind": kind})[key]
+    result = configure({"method.name": "cljr"}, {key: text, "data.noise.kind": kind})[key]
     assert result == value and type(result) is type(value)
 
 
@@ -40,7 +40,7 @@ def test_text_becomes_the_type_of_its_key(key, text, value):
         ("method.name", "cljr2", "Did you mean 'cljr'"),
         ("train.epochs", "2.5", "whole number"),
         ("train.epochs", "true", "whole number"),
-        ("train.epochs", "None", "whole number"),
+        ("seed", "None", "whole number"),
         ("train.epochs", 0, "at least 1"),
         ("train.learning_rate", float("inf"), "a number"),
         ("train.select", "test", "one of last, validation"),
@@ -50,7 +50,7 @@ def test_text_becomes_the_type_of_its_key(key, text, value):
 )
 def test_bad_settings_are_named(key, value, message):
     with pytest.raises(UserError, match=message):
-        configure(None, {key: value})
+        configure("demo", {key: value})
 
 
 def test_switching_method_brings_its_own_defaults():

@@ -18,6 +18,7 @@ from jaxpath.devices import Devices
 from jaxpath.methods.cljr import CLJR, separation_threshold
 from jaxpath.methods.protocol import EpochStart, Model, Step, Task
 from jaxpath.models.classifier import Outputs
+from jaxpath.training.epoch import Feed
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
 
@@ -26,7 +27,11 @@ STUDENT, TEACHER = RNG.normal(size=(2, 5, 3))
 PROJECTOR, PREDICTOR = RNG.normal(size=(2, 5, 5))
 HISTORY = RNG.dirichlet(np.ones(3), 20)
 BATCH = Batch(
-    RNG.normal(size=(12, 5)), RNG.integers(3, size=12), RNG.permutation(20)[:12], np.arange(12) < 10
+    RNG.normal(size=(12, 5)),
+    RNG.integers(3, size=12),
+    RNG.permutation(20)[:12],
+    np.arange(12) < 10,
+    np.zeros(12, bool),
 )
 EPOCHS, EPOCH = 8, 5.7  # Within the sixth epoch.
 
@@ -47,7 +52,9 @@ def add_noise(scale):
     )
 
 
-TASK = Task(None, EPOCHS, None, None, None, add_noise(0.1), add_noise(1.0), jnp.float32, None)
+TASK = Task(
+    *[None] * 3, EPOCHS, None, None, None, add_noise(0.1), add_noise(1.0), jnp.float32, None
+)
 STEP = Step({"train": BATCH}, {"history": jnp.asarray(HISTORY)}, EPOCH, jax.random.key(0))
 MODELS = {
     "student": Model(Linear(), {"params": {"kernel": STUDENT}}),
@@ -123,7 +130,8 @@ def test_one_override_shortens_both_stages(toy_tiles, epochs, lengths):
 
 def test_flagged_tiles_are_trained_away_from_their_labels(toy_tiles, toy_settings):
     """With a threshold of 0 every tile takes the negative branch, which outweighs its label."""
-    overrides = {"method": {"threshold": 0, "contrastive": False, "history": False, "lambda2": 5}}
+    modules = {"contrastive": False, "history": False}
+    overrides = {"method": {"name": "cljr", "threshold": 0, "lambda2": 5, **modules}}
     overrides["train"] = {"epochs": 1, "learning_rate": 0.01}
     config = configure(configure(None, toy_settings), overrides)
     trainer = build_trainer(config, 3, toy_tiles(300), toy_tiles(0), Devices())
@@ -131,3 +139,7 @@ def test_flagged_tiles_are_trained_away_from_their_labels(toy_tiles, toy_setting
     assert set(state.variables) == {"student", "teacher"}
     _, figures = trainer.runner(1).run(state, 0)
     assert figures["flagged_share"] == 1 and figures["accuracy"] < 0.2
+
+    reviewed = dataclasses.replace(toy_tiles(300), trusted=np.arange(300) < 60)
+    _, figures = dataclasses.replace(trainer, training=Feed(reviewed, 16)).runner(1).run(state, 0)
+    assert figures["flagged_share"] == pytest.approx(0.8)

@@ -12,23 +12,31 @@ from jaxpath.devices import Devices
 from jaxpath.evaluation.inference import Inference
 from jaxpath.methods import METHODS
 from jaxpath.training.checkpoints import Checkpoints
-from jaxpath.training.epoch import Feed
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
 
-QUICK = ("standard", "cljr", "mixmae", "svcmc")
+QUICK = ("rectify", "cljr", "mixmae", "svcmc")
 EVERY_METHOD = [
     name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in METHODS
 ]
 
 
 @pytest.fixture(scope="module", params=EVERY_METHOD)
-def trainer(request, toy_settings_for, toy_tiles):
-    """On one device. The tiles do not fill the last batch."""
-    config = configure(None, toy_settings_for(request.param))
-    return build_trainer(
-        config, 3, toy_tiles(190), toy_tiles(41, 1), Devices(tuple(jax.devices()[:1]))
-    )
+def trainer_on(request, toy_settings_for, toy_tiles, toy_audit):
+    """Makes the method's trainer for some tiles, on one device."""
+
+    def make(tiles, **settings):
+        config = configure(None, toy_settings_for(request.param) | settings)
+        device = Devices(tuple(jax.devices()[:1]))
+        return build_trainer(config, 3, tiles, toy_tiles(41, 1), device, audit=toy_audit(tiles))
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def trainer(trainer_on, toy_tiles):
+    """The tiles do not fill the last batch."""
+    return trainer_on(toy_tiles(190))
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +79,7 @@ def test_it_reloads_to_the_same_predictions(trainer, finished):
     images = trainer.val_tiles.store / 255
     live = [checkpoint.state.variables[name] for name in phase.classifiers]
     expected = np.mean([module.apply(each, images, train=False).logits for each in live], axis=0)
+    expected /= checkpoint.history[-1].get("temperature", 1)
     np.testing.assert_allclose(reloaded, expected, atol=1e-4)
 
 
@@ -79,10 +88,9 @@ def worst_relative_error(first, second):
     return max(jax.tree.leaves(errors))
 
 
-def test_a_step_on_two_devices_equals_the_step_on_one(trainer, toy_tiles):
+def test_a_step_on_two_devices_equals_the_step_on_one(trainer_on, toy_tiles):
     """Fifteen tiles are one step, in which the second device has a row of padding."""
-    feed = Feed(toy_tiles(15), 16)
-    one = dataclasses.replace(trainer, pretraining=feed, training=feed)
+    one = trainer_on(toy_tiles(15))
     two = dataclasses.replace(one, devices=Devices())
     assert two.devices.count == 2
     states, epoch = dict.fromkeys(range(5), TrainState.empty()), 0
@@ -102,11 +110,8 @@ def test_a_step_on_two_devices_equals_the_step_on_one(trainer, toy_tiles):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
-def test_it_learns_in_bfloat16_and_keeps_float32_state(
-    method, toy_settings_for, toy_tiles, tmp_path
-):
-    config = configure(None, {**toy_settings_for(method), "train.precision": "bfloat16"})
-    checkpoint = build_trainer(config, 3, toy_tiles(190), toy_tiles(41, 1), Devices()).fit(tmp_path)
+def test_it_learns_in_bfloat16_and_keeps_float32_state(trainer_on, toy_tiles, tmp_path):
+    trainer = trainer_on(toy_tiles(190), **{"train.precision": "bfloat16"})
+    checkpoint = dataclasses.replace(trainer, devices=Devices()).fit(tmp_path)
     assert checkpoint.history[-1]["val_accuracy"] > 0.9
     assert {leaf.dtype for leaf in jax.tree.leaves(checkpoint.state.variables)} == {np.dtype("f4")}

@@ -21,7 +21,7 @@ from jaxpath.workflows.assemble import build_trainer
 RNG = np.random.default_rng(0)
 NAMES = ("encoder", "projector", "predictor", "key_encoder", "key_projector")
 KERNELS = dict(zip(NAMES, RNG.normal(size=(5, 4, 4)), strict=True))
-BATCH = Batch(RNG.normal(size=(8, 4)), None, np.arange(8), np.arange(8) < 6)
+BATCH = Batch(RNG.normal(size=(8, 4)), None, np.arange(8), np.arange(8) < 6, None)
 STEP = Step({"train": BATCH}, {}, jnp.array(2.5), jax.random.key(0))
 PASSES = []
 
@@ -40,7 +40,9 @@ def add_noise(keys, images):
 
 MODELS = {name: Model(Linear(name), {"params": {"kernel": KERNELS[name]}}) for name in NAMES}
 PRETRAINING = Pretraining(10, 3, lambda _: None, lambda _: add_noise)
-TASK = Task(None, 1, Classifier(build_backbone("tiny"), 2), *[None] * 4, jnp.float32, PRETRAINING)
+TASK = Task(
+    *[None] * 3, 1, Classifier(build_backbone("tiny"), 2), *[None] * 4, jnp.float32, PRETRAINING
+)
 VIEWS = [np.array(add_noise(STEP.tile_keys(BATCH, view), BATCH.image))[:6] for view in range(3)]
 QUERIES = [v @ KERNELS["encoder"] @ KERNELS["projector"] @ KERNELS["predictor"] for v in VIEWS]
 KEYS = [v @ KERNELS["key_encoder"] @ KERNELS["key_projector"] for v in VIEWS]

@@ -1,0 +1,166 @@
+"""From tiles and their features to an audit's report, for `audit` and for training runs alike."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import UInt8
+from ml_collections import ConfigDict
+
+from jaxpath.atomic import write_json
+from jaxpath.data.corrections import BEFORE_REVIEW, EXCLUDE, read_corrections
+from jaxpath.data.groups import TIES, find_overlap
+from jaxpath.data.problems import counted
+from jaxpath.data.sources import read_source
+from jaxpath.data.table import labelled_rows
+from jaxpath.errors import UserError
+from jaxpath.label_quality import issues as issue_files
+from jaxpath.label_quality.assessment import Assessment, assess
+from jaxpath.label_quality.embedding import Embedding
+from jaxpath.label_quality.held_out import HeldOut, Mask, held_out_scores
+from jaxpath.label_quality.issues import ISSUES_FILE, SUMMARY_FILE
+from jaxpath.label_quality.noise_model import UNVERIFIED, Labels
+from jaxpath.report import review
+from jaxpath.workflows.starting_point import StartingPoint
+
+_PRINTED_GROUPS = 3
+_SPLIT_NAMES = {"val": "Validation", "test": "Test"}
+
+
+class Verdicts(NamedTuple):
+    """What is found of one set of tiles."""
+
+    assessment: Assessment
+    issues: pd.DataFrame
+    figures: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AuditReport:
+    """The content of audit.json, and of label_issues.csv with every column."""
+
+    figures: dict[str, Any]
+    issues: pd.DataFrame
+
+    @classmethod
+    def of(cls, main: Verdicts, apart: dict[str, Verdicts], **facts: Any) -> "AuditReport":
+        """`apart` has the splits that were judged by themselves."""
+        issues = pd.concat([each.issues for each in (main, *apart.values())])
+        figures = main.figures | {split: each.figures for split, each in apart.items()} | facts
+        return cls(figures, issue_files.most_suspect_first(issues))
+
+    @property
+    def noise_rate(self) -> float | None:
+        """Outside the test split. None if the features cannot tell the classes apart."""
+        return self.figures["noise_rate"]
+
+    def summary(self) -> str:
+        lines = [self.figures["verdict"]]
+        lines += [
+            f"{name} tiles: {self.figures[split]['verdict']}"
+            for split, name in _SPLIT_NAMES.items()
+            if split in self.figures
+        ]
+        if worst := [s for s in self.figures["slides"][:_PRINTED_GROUPS] if s["flagged"]]:
+            shares = (f"{slide['name']} ({slide['share_wrong']:.0%})" for slide in worst)
+            lines.append(f"Most suspect slides: {', '.join(shares)}.")
+        return "\n".join([*lines, *self.figures["cautions"]])
+
+    def write(
+        self, folder: Path, pixels: UInt8[np.ndarray, "labelled h w channels"], data: ConfigDict
+    ) -> None:
+        require_only_results(folder)
+        issue_files.write_issues(self.issues, folder / ISSUES_FILE)
+        page = folder / review.REVIEW_FILE
+        review.write_review(
+            page, self.issues, self.figures, self.summary(), pixels, earlier_review(data)
+        )
+        write_json(folder / SUMMARY_FILE, self.figures)
+
+
+def require_only_results(folder: Path) -> None:
+    """Refuse a folder where an audit's files would replace anything of the user's."""
+    for name in (ISSUES_FILE, SUMMARY_FILE, review.REVIEW_FILE):
+        owner = review if name == review.REVIEW_FILE else issue_files
+        if not owner.is_replaceable(folder / name):
+            raise UserError(
+                f"{folder / name} holds more than earlier results. Move it, or choose another "
+                "folder."
+            )
+
+
+def earlier_review(data: ConfigDict) -> pd.DataFrame:
+    """`data.corrections` as `path`, `given_label`, `decision` and `label`."""
+    if not data.corrections:
+        return pd.DataFrame(columns=["path", "given_label", "decision", "label"], dtype=str)
+    table = read_source(data)
+    source = table.rows[["path", "label"]].rename(columns={"label": "given_label"})
+    return source.join(read_corrections(data.corrections, table), how="inner")
+
+
+def rows_to_judge(rows: pd.DataFrame, data: ConfigDict) -> pd.DataFrame:
+    """The labelled rows, indexed like their pixels. Tiles of one `group` are held out together."""
+    rows = labelled_rows(rows).reset_index(drop=True)
+    absent = [name for name in (*TIES, BEFORE_REVIEW, "decision") if name not in rows]
+    rows = rows.assign(**dict.fromkeys(absent, ""))
+    if data.split.by == "tile" or rows["group"][rows["split"] == "train"].nunique() == 1:
+        rows["group"] = rows["family"].where(rows["family"] != "", "tile:" + rows["path"])
+    return rows
+
+
+def hold_out(rows: pd.DataFrame, embedding: Embedding, classes: Sequence[str]) -> HeldOut:
+    given, verified, kept = _labels(rows, classes)
+    groups = pd.factorize(rows["group"])[0]
+    return held_out_scores(
+        embedding, given, len(classes), groups=groups, verified=verified, teaches=kept
+    )
+
+
+def judge(rows: pd.DataFrame, held_out: HeldOut, classes: Sequence[str]) -> Verdicts:
+    given, verified, kept = _labels(rows, classes)
+    assessment = assess(
+        held_out.scores, given, verified=verified, checked=held_out.checked, kept=kept
+    )
+    issues = issue_files.issues_table(rows[kept], assessment, classes)
+    return Verdicts(assessment, issues, issue_files.summarise(issues, assessment, classes))
+
+
+def judge_in_turn(
+    rows: pd.DataFrame, embedding: Embedding, classes: Sequence[str], split: str
+) -> tuple[Verdicts, dict[str, Verdicts]]:
+    """The other tiles and then those of `split`, whose labels must shape no others' verdicts."""
+    is_apart = (rows["split"] == split).to_numpy()
+    others = rows[~is_apart]
+    main = judge(others, hold_out(others, embedding[~is_apart], classes), classes)
+    if not (is_apart & (rows["decision"] != EXCLUDE)).any():
+        return main, {}
+    scores, checked = hold_out(rows, embedding, classes)
+    apart = judge(rows[is_apart], HeldOut(scores[is_apart], checked[is_apart]), classes)
+    return main, {split: apart}
+
+
+def cautions(rows: pd.DataFrame, start: StartingPoint) -> list[str]:
+    """The ways in which the scores fall short of being held out."""
+    found = []
+    for tie in ("patient", "slide"):
+        if (rows[rows[tie] != ""].groupby(tie)["group"].nunique() > 1).any():
+            found = [f"No {tie} is held out, so one that is wrong throughout would be missed."]
+    if (seen := start.tiles_seen()) is not None and (shared := find_overlap(rows, seen)[1].sum()):
+        found.append(
+            f"The run in model.weights has seen {counted(shared, 'tile')} of these, or their "
+            "slides. If it learnt their labels, it hides the wrong ones: the rate is then too low."
+        )
+    return found
+
+
+def _labels(rows: pd.DataFrame, classes: Sequence[str]) -> tuple[Labels, Labels, Mask]:
+    """The labels as first given, those that a review has settled, and the tiles that it kept."""
+    before, now = (
+        pd.Index(classes).get_indexer(pd.Index(rows[name])) for name in (BEFORE_REVIEW, "label")
+    )
+    is_reviewed = before >= 0
+    kept = (rows["decision"] != EXCLUDE).to_numpy()
+    return np.where(is_reviewed, before, now), np.where(is_reviewed, now, UNVERIFIED), kept
