@@ -15,18 +15,20 @@ def get_config() -> ConfigDict:
     config.data.image_size = 64
     config.data.label_share = 0.1
 
-    config.model.name = "vit_micro"
+    config.model.name = "vit_nano"
     config.model.weights = ""
     config.model.patch_size = 8
     config.method.name = "mixmae"
+    config.method.decoder_width = 64
+    config.method.decoder_depth = 1
 
-    config.pretrain.epochs = 170
+    config.pretrain.epochs = 240
     config.pretrain.batch_size = 32
     config.pretrain.learning_rate = 1.5e-3
-    config.pretrain.augment = ("flip", "turn")
+    config.pretrain.augment = ("crop", "flip", "turn")
 
     config.augment.weak = ("crop", "flip", "turn")
-    config.augment.crop_areas = (0.6, 1.0)
+    config.augment.crop_areas = (0.5, 1.0)
     config.train.epochs = 200
     config.train.layer_decay = 1.0
     config.train.batch_size = 32

@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     config.augment.crop_areas = (0.2, 0.3)
     config.pretrain.augment = ("crop", "jitter:0.8", "flip", "turn")
     config.augment.jitter_strength = 0.2
-    config.pretrain.epochs = 80
+    config.pretrain.epochs = 200
     config.pretrain.batch_size = 64
     config.pretrain.optimizer = "adamw"
     config.pretrain.learning_rate = 3e-3

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, Float32, Int
 
 LANDMARKS = 1024
@@ -79,6 +80,7 @@ def _with_neighbours(points: Embedding) -> Embedding:
             for chunk in np.array_split(points, math.ceil(len(points) / LANDMARKS))
         ]
     )
-    once = sum(points[column] for column in nearest.T) / count
-    twice = sum(once[column] for column in nearest.T) / count
-    return points + once + twice
+    rows = np.repeat(np.arange(len(points)), count)
+    weights = np.full(nearest.size, 1 / count, np.float32)
+    average = scipy.sparse.csr_array((weights, (rows, nearest.ravel())), (len(points),) * 2)
+    return points + average @ (points + average @ points)

@@ -62,8 +62,8 @@ def held_out_scores(
     verified = np.full(count, UNVERIFIED) if verified is None else verified
     teaches = np.ones(count, bool) if teaches is None else teaches
     best_known = np.where(verified == UNVERIFIED, labels, verified)
-    numbered = (np.unique(each, return_inverse=True)[1] for each in (groups, best_known))
-    fold_of = partition(*numbered, np.full(FOLDS, 1 / FOLDS), np.random.default_rng(0))
+    units, strata = (np.unique(each, return_inverse=True)[1] for each in (groups, best_known))
+    fold_of = partition(units, strata, np.full(FOLDS, 1 / FOLDS), np.random.default_rng(0))
 
     taught = np.zeros((FOLDS, classes), int)
     np.add.at(taught, (fold_of[teaches], best_known[teaches]), 1)
@@ -92,7 +92,7 @@ def held_out_scores(
         scores = candidates[best].astype(np.float64)
         model = fit_noise_model(scores[checked], labels[checked], verified[checked])
         log_likelihood = model.log_likelihood(scores[checked], labels[checked])
-        return _Attempt(targets, PENALTIES[best], scores, model, log_likelihood)
+        return _Attempt(targets, float(PENALTIES[best]), scores, model, log_likelihood)
 
     def reteachings(last: _Attempt, is_first: bool) -> Iterator[_Attempt]:
         pairs = zip(folds, last.targets, strict=True)
@@ -129,7 +129,7 @@ class _Fold:
         self.held = held
         self._points = points
         self._weights = (teaches & ~held).astype(np.float32)
-        self._size = max(self._weights.sum(), 1)
+        self._size = max(float(self._weights.sum()), 1)
         self._mean = self._weights @ points / self._size
         scatter = (
             gram - _gram(points[held & teaches]) - self._size * np.outer(self._mean, self._mean)

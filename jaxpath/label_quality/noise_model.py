@@ -184,7 +184,7 @@ class _Likelihood:
             return loss / self.count, gradient / self.count
 
         first = np.append(start.odds[shared].sum() / max(shared.sum(), 1), start.odds[cells])
-        bounds = [(math.log(self._least_scale), 6), (-1, 20), (-1, 20), *[(-20, 20)] * (size - 3)]
+        bounds = [(math.log(self._least_scale), 6.0), *[(-1, 20)] * 2, *[(-20, 20)] * (size - 3)]
         # No wrong label may be likelier than the right one, or the classes could swap names.
         bounds += [(math.sqrt(self.least_odds / unit), math.sqrt(1 / unit)) for unit in units]
         result = scipy.optimize.minimize(

@@ -124,7 +124,7 @@ class Rectify(Method):
             logits = start.score("teacher", "logits")
             tables = dict(start.tables)
             if not tables["is_held_out"]:
-                tables |= _audit_by_teacher(task, logits, tables["noise_rate"])
+                tables |= _audit_by_teacher(task, logits, float(tables["noise_rate"]))
             # Alone, the teacher would drift to the labels, which it has seen through its targets.
             share = self.teacher_share
             log_prior = share * logits + (1 - share) * tables["first_opinion"]

@@ -29,6 +29,7 @@ BACKBONES = {
     "resnet34": Architecture(ResNet((3, 4, 6, 3)), "timm/resnet34.a1_in1k"),
     "resnet50": Architecture(ResNet((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k"),
     "tiny": Architecture(ResNet((1, 1), width=16), None),
+    "vit_nano": Architecture(ViT(64, 3, 2), None),
     "vit_micro": Architecture(ViT(96, 4, 3), None),
     "vit_tiny": Architecture(ViT(192, 12, 3), "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"),
     "vit_small": Architecture(ViT(384, 12, 6), "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"),
