@@ -22,7 +22,7 @@ def get_config() -> ConfigDict:
     config.method.decoder_width = 64
     config.method.decoder_depth = 1
 
-    config.pretrain.epochs = 240
+    config.pretrain.epochs = 160
     config.pretrain.batch_size = 32
     config.pretrain.learning_rate = 1.5e-3
     config.pretrain.augment = ("crop", "flip", "turn")

@@ -13,7 +13,7 @@ from jaxpath.configs.kather_mixmae_cpu import get_config
 __all__ = ["get_config", "get_grid"]
 
 # These take about as long as the 40 epochs of `kather_contrastive`.
-EQUAL_BUDGET = {"pretrain.epochs": 80}
+EQUAL_BUDGET = {"pretrain.epochs": 60}
 
 
 def get_grid() -> Grid:

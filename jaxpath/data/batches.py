@@ -36,8 +36,8 @@ def gather_batch(tiles: Tiles, positions: Int[np.ndarray, "tiles"], rows: int) -
     """The tiles at `positions`, padded to `rows` rows and still on the host."""
     index = np.pad(positions, (0, rows - len(positions))).astype(np.int32)
     mask = np.arange(rows) < len(positions)
-    fields = tiles.images(index), tiles.labels[index], index, mask, tiles.trusted[index]
-    return Batch._make(fields)
+    trusted = tiles.before_review[index] >= 0
+    return Batch._make([tiles.images(index), tiles.labels[index], index, mask, trusted])
 
 
 def epoch_batches(

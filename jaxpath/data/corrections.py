@@ -1,7 +1,9 @@
 """A reviewer's corrections.csv: read as people save it, matched to tiles, and applied."""
 
 import collections
+import filecmp
 import hashlib
+import logging
 import os
 import re
 import unicodedata
@@ -15,6 +17,8 @@ from jaxpath.data.sources.rows import split_named
 from jaxpath.data.sources.tables import read_numbered
 from jaxpath.data.table import TileTable
 from jaxpath.errors import UserError, unknown_name
+
+logger = logging.getLogger(__name__)
 
 CONFIRM, RELABEL, EXCLUDE = "confirm", "relabel", "exclude"
 BEFORE_REVIEW = "label_before_review"
@@ -56,7 +60,9 @@ def read_corrections(file: str | Path, table: TileTable) -> pd.DataFrame:
 
     lost = found[found["tile"] < 0]
     if len(lost) < len(found):  # A tile that was excluded may since have been deleted.
-        lost = lost[lost["decision"] != EXCLUDE]
+        if len(gone := lost[lost["decision"] == EXCLUDE]):
+            logger.warning("%s, row %s, excludes no tile of the data.", file, some_of(gone.index))
+        lost = lost.drop(gone.index)
     if len(lost):
         raise UserError(
             f"{file}, row {some_of(lost.index)}: the data has no tile {lost['path'].iloc[0]}.\n"
@@ -73,15 +79,21 @@ def read_corrections(file: str | Path, table: TileTable) -> pd.DataFrame:
 
 
 def apply_corrections(rows: pd.DataFrame, corrections: pd.DataFrame) -> pd.DataFrame:
-    """Some of the table's rows without the excluded ones, and with the reviewed labels.
+    """Some of the table's rows, with their `decision` and the reviewed labels.
 
     The column `BEFORE_REVIEW`, which the noise model needs, is filled for the settled tiles alone.
+    Excluded tiles keep their rows for it too: a review takes the clearest errors first, and without
+    them the other labels would look cleaner than they are.
     """
     reviewed = corrections.reindex(rows.index, fill_value="")
     label = reviewed["label"].where(reviewed["label"] != "", rows["label"])
-    before = rows["label"].where(rows["label"] != "", label).where(reviewed["decision"] != "", "")
-    corrected = rows.assign(label=label, **{BEFORE_REVIEW: before})
-    return corrected[reviewed["decision"] != EXCLUDE]
+    is_settled = reviewed["decision"].isin([CONFIRM, RELABEL])
+    before = rows["label"].where(rows["label"] != "", label).where(is_settled, "")
+    return rows.assign(label=label, decision=reviewed["decision"], **{BEFORE_REVIEW: before})
+
+
+def is_excluded(rows: pd.DataFrame) -> pd.Series:
+    return rows.reindex(columns=["decision"])["decision"] == EXCLUDE
 
 
 def corrections_digest(file: str) -> str:
@@ -152,7 +164,7 @@ def _positions(wanted: list[str], paths: list[str], file: Path) -> list[int]:
     position_of = {path: position for position, path in enumerate(paths)}
     folder = os.path.commonprefix(paths)  # noqa: RUF071
     folder = folder[: folder.rfind("/") + 1]
-    strays = {path for path in wanted if path not in position_of}
+    strays = set() if position_of.keys() & wanted else set(wanted)
     votes = collections.Counter(_moves(strays, position_of, folder))
     # Of two moves that match as many tiles, the one that keeps more of each path is surer.
     rank = {move: (count, -len(move[0])) for move, count in votes.items()}
@@ -165,7 +177,15 @@ def _positions(wanted: list[str], paths: list[str], file: Path) -> list[int]:
         )
     old, new = best[0] if best else ("", "")
     moved = {path: new + path.removeprefix(old) for path in strays if path.startswith(old)}
+    if any(_are_other_files(*pair) for pair in moved.items()):
+        moved = {}
     return [position_of.get(moved.get(path, path), -1) for path in wanted]
+
+
+def _are_other_files(first: str, second: str) -> bool:
+    """Two hospitals may well number their tiles alike."""
+    both_exist = all(map(os.path.isfile, (first, second)))
+    return both_exist and not filecmp.cmp(first, second, shallow=False)
 
 
 def _moves(strays: set[str], position_of: dict[str, int], folder: str) -> Iterator[Move]:

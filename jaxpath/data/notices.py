@@ -5,6 +5,7 @@ import logging
 import pandas as pd
 from ml_collections import ConfigDict
 
+from jaxpath.data.corrections import is_excluded
 from jaxpath.data.groups import has_ids
 from jaxpath.data.preprocessing import Preprocessing
 from jaxpath.data.problems import Problem, counted, some_of
@@ -14,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def log_summary(rows: pd.DataFrame, table: TileTable, preprocessing: Preprocessing) -> None:
+    rows = rows[~is_excluded(rows)]
     sizes = labelled_rows(rows)["split"].value_counts()
     parts = [f"{sizes[split]:,} {split}" for split in SPLITS if split in sizes]
     if unlabelled := len(rows) - sizes.sum():

@@ -11,7 +11,7 @@ from jaxtyping import Bool, UInt8
 from ml_collections import ConfigDict
 
 from jaxpath.data import notices
-from jaxpath.data.corrections import BEFORE_REVIEW, apply_corrections, read_corrections
+from jaxpath.data.corrections import BEFORE_REVIEW, apply_corrections, is_excluded, read_corrections
 from jaxpath.data.groups import find_leaks, find_overlap, hidden_leaks, tied_to, with_groups
 from jaxpath.data.noise import check_noise_settings, inject_noise
 from jaxpath.data.preprocessing import Preprocessing
@@ -55,7 +55,8 @@ class PreparedData:
     """A data set ready to train on or to score.
 
     Attributes:
-        rows: The tiles in use, as a run saves them in splits.csv.
+        rows: The tiles in use, as a run saves them in splits.csv. Training and validation tiles
+            that a review has excluded are among them, for the audit alone.
         classes: Class names; a class's index is its place here.
         preprocessing: How the images became `pixels`.
         description: The kind of source, for people.
@@ -85,12 +86,14 @@ class PreparedData:
         if split not in SPLITS:
             raise unknown_name("split", split, SPLITS)
         labelled = labelled_rows(self.rows)
-        positions = np.flatnonzero(labelled["split"] == split)
+        positions = np.flatnonzero((labelled["split"] == split) & ~is_excluded(labelled))
         chosen = labelled.iloc[positions]
-        labels = pd.Index(self.classes).get_indexer(pd.Index(chosen["label"])).astype(np.int32)
-        before = chosen.reindex(columns=[BEFORE_REVIEW], fill_value="")[BEFORE_REVIEW]
-        trusted = (before != "").to_numpy()
-        return Tiles(self.pixels, positions, labels, chosen["path"].tolist(), trusted)
+        names = chosen.reindex(columns=["label", BEFORE_REVIEW], fill_value="")
+        labels, before = (
+            pd.Index(self.classes).get_indexer(pd.Index(names[column])).astype(np.int32)
+            for column in names
+        )
+        return Tiles(self.pixels, positions, labels, chosen["path"].tolist(), before)
 
 
 def prepare_data(
@@ -216,7 +219,8 @@ def _choose_rows(
         )
     rows = hide_labels(rows, data.label_share, data.split)
     rows = apply_corrections(inject_noise(rows, table.classes, data.noise), corrections)
-    if use.trains and not (labelled_rows(rows)["split"] == "train").any():
+    rows = rows[~is_excluded(rows) | ((rows["label"] != "") & (rows["split"] != "test"))]
+    if use.trains and is_excluded(labelled_rows(rows).query("split == 'train'")).all():
         raise UserError(f"{data.corrections} excludes every labelled training tile.")
     return rows, facts[surveyed.index.isin(rows.index)]
 
@@ -262,7 +266,7 @@ def _own_size(facts: Facts, crop_fraction: float) -> int:
 def _pretraining_tiles(
     prepared: PreparedData, store: Store, rows: pd.DataFrame, facts: Facts, use: Use
 ) -> Tiles:
-    training, stored = rows[rows["split"] == "train"], prepared.preprocessing
+    training, stored = rows[(rows["split"] == "train") & ~is_excluded(rows)], prepared.preprocessing
     if use.crops:
         size, own_size = stored.image_size, _own_size(facts, stored.crop_fraction)
         larger = int(np.clip(own_size, size, CROP_ZOOM * size))

@@ -14,7 +14,7 @@ from jaxpath.data.table import GROUPS
 from jaxpath.errors import UserError
 
 _ALWAYS = ("path", "split", "label")
-_WHERE_KNOWN = (*GROUPS, "family", "group", "original_label", BEFORE_REVIEW, "digest")
+_WHERE_KNOWN = (*GROUPS, "family", "group", "original_label", "decision", BEFORE_REVIEW, "digest")
 
 
 def to_saved(rows: pd.DataFrame) -> pd.DataFrame:
@@ -41,7 +41,15 @@ def from_saved(source_rows: pd.DataFrame, saved: pd.DataFrame) -> pd.DataFrame:
         )
     decided = {
         name: saved[name].to_numpy()
-        for name in ("split", "label", "family", "group", "original_label", BEFORE_REVIEW)
+        for name in (
+            "split",
+            "label",
+            "family",
+            "group",
+            "original_label",
+            "decision",
+            BEFORE_REVIEW,
+        )
         if name in saved
     }
     return source_rows.iloc[positions].assign(family="").assign(**decided)

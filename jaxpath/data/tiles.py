@@ -17,14 +17,14 @@ class Tiles:
         store_rows: Where each of these tiles is in `store`.
         labels: Class indices, -1 for unlabelled. They include any injected noise.
         paths: The names that the user knows the tiles by.
-        trusted: The labels that a reviewer has settled.
+        before_review: The earlier label where a reviewer has settled one, else -1.
     """
 
     store: UInt8[np.ndarray, "stored h w channels"]
     store_rows: Int[np.ndarray, " n"]
     labels: Int32[np.ndarray, " n"]
     paths: Sequence[str]
-    trusted: Bool[np.ndarray, " n"]
+    before_review: Int32[np.ndarray, " n"]
 
     @classmethod
     def from_arrays(cls, images: UInt8[np.ndarray, "n h w channels"], labels: ArrayLike) -> "Tiles":
@@ -40,8 +40,12 @@ class Tiles:
         store_rows: Int[np.ndarray, " n"],
         paths: Sequence[str],
     ) -> "Tiles":
-        count = len(store_rows)
-        return cls(store, store_rows, np.full(count, -1, np.int32), paths, np.zeros(count, bool))
+        none = np.full(len(store_rows), -1, np.int32)
+        return cls(store, store_rows, none, paths, none)
+
+    @property
+    def trusted(self) -> Bool[np.ndarray, " n"]:
+        return self.before_review >= 0
 
     def __len__(self) -> int:
         return len(self.store_rows)
@@ -54,7 +58,7 @@ class Tiles:
         chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
         paths = [self.paths[position] for position in chosen.tolist()]
         rows, labels = self.store_rows[chosen], self.labels[chosen]
-        return Tiles(self.store, rows, labels, paths, self.trusted[chosen])
+        return Tiles(self.store, rows, labels, paths, self.before_review[chosen])
 
     def images(self, positions: Int[np.ndarray, " k"]) -> UInt8[np.ndarray, "k h w channels"]:
         """A copy of the pixels at `positions`. Any thread may call it."""

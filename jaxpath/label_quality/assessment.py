@@ -5,12 +5,14 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from jaxpath.label_quality.held_out import Mask
+from jaxpath.label_quality.held_out import FEWEST_EXAMPLES, Mask
 from jaxpath.label_quality.noise_model import UNVERIFIED, Labels, NoiseModel, Scores, fit_noise
 
 LEAST_EVIDENCE = 20.0  # In nats.
 WIDEST_INTERVAL = 0.35
 MOST_UNSEEN = 0.15  # How far the interval may reach above the estimate.
+HEAVY_FLOW = 0.25  # A share of one label's tiles that the model gives to one other class.
+CLEAR_MAJORITY = 3.0  # In standard errors.
 LOWEST_THRESHOLD = 0.3  # With few errors, expected F1 alone would flag long shots.
 
 
@@ -69,12 +71,17 @@ def assess(
     Args:
         checked: False for tiles whose scores mean nothing. They stay out of the fit, are never
             flagged, and get the average probability of being wrong.
-        kept: False for tiles that a review has excluded. They are in the fit but not the result.
+        kept: False for tiles that are in the fit but not the result, as a review's excluded ones.
     """
     count, classes = scores.shape
     verified = np.full(count, UNVERIFIED) if verified is None else verified
     checked, kept = (np.ones(count, bool) if mask is None else mask for mask in (checked, kept))
-    model, margins = _model(scores[checked], labels[checked], verified[checked])
+    checked = checked & (np.bincount(labels)[labels] > FEWEST_EXAMPLES)
+    while True:
+        model, margins = _model(scores[checked], labels[checked], verified[checked])
+        if not (unseen := _unseen_classes(model, scores[checked], labels[checked])):
+            break
+        checked = checked & ~np.isin(labels, unseen)
 
     scores, labels, verified, checked = (each[kept] for each in (scores, labels, verified, checked))
     posterior = model.posterior(scores, labels, verified)
@@ -87,6 +94,9 @@ def assess(
     posterior[unjudged] = np.where(is_label[unjudged], 1 - usual, usual / (classes - 1))
     threshold = _best_threshold(p_wrong[judged])
     rate, open_share = float(p_wrong.mean()), float(1 - is_verified.mean())
+    if margins:  # A few tiles that borrow the model of many are less certain than those.
+        chance = 1.96 * float(np.sqrt(p_wrong @ (1 - p_wrong))) / len(p_wrong)
+        margins = max(margins[0], chance), max(margins[1], chance)
     return Assessment(
         labels=labels,
         posterior=posterior,
@@ -119,6 +129,26 @@ def _model(
     if evidence < LEAST_EVIDENCE or high - low > WIDEST_INTERVAL or high - rate > MOST_UNSEEN:
         return believing, None
     return model, (max(float(rate - low), 0), max(float(high - rate), 0))
+
+
+def _unseen_classes(model: NoiseModel, scores: Scores, labels: Labels) -> list[int]:
+    """Labels that the model hands to another class, and that nowhere clearly outnumber its label.
+
+    Noise leaves the right label the commonest on the clearest tiles. Without such tiles, the
+    scores may simply be blind to the difference.
+    """
+    classes = scores.shape[1]
+    flows = np.zeros((classes, classes))
+    np.add.at(flows, labels, model.posterior(scores, labels))
+    is_heavy = (flows > HEAVY_FLOW * flows.sum(1, keepdims=True)) & ~np.eye(classes, dtype=bool)
+    unseen = []
+    for label, rival in np.argwhere(is_heavy):
+        pair = np.flatnonzero((labels == label) | (labels == rival))
+        clearest_first = pair[np.argsort(scores[pair, rival] - scores[pair, label])]
+        lead = np.where(labels[clearest_first] == label, 1, -1).cumsum()
+        if (lead / np.sqrt(np.arange(1, len(pair) + 1))).max() < CLEAR_MAJORITY:
+            unseen.append(label)
+    return unseen
 
 
 def _best_threshold(p_wrong: Float[np.ndarray, " tiles"]) -> float:

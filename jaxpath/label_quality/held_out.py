@@ -27,6 +27,7 @@ CLEAR_GAIN = 4.0  # In nats.
 PENALTIES = np.geomspace(0.03, 1000, 10, dtype=np.float32)  # In tiles of average squared norm.
 # A label is checked only if this many tiles, and this share of its class, lie in other folds.
 FEWEST_EXAMPLES, LEAST_SHARE = 3, 0.1
+LONE_RATIO = 5  # Nor if it is this many times as common in its fold as in any other.
 
 Mask = Bool[np.ndarray, " tiles"]
 
@@ -65,10 +66,10 @@ def held_out_scores(
     units, strata = (np.unique(each, return_inverse=True)[1] for each in (groups, best_known))
     fold_of = partition(units, strata, np.full(FOLDS, 1 / FOLDS), np.random.default_rng(0))
 
-    taught = np.zeros((FOLDS, classes), int)
-    np.add.at(taught, (fold_of[teaches], best_known[teaches]), 1)
-    needed = np.maximum(FEWEST_EXAMPLES, LEAST_SHARE * taught.sum(0))
-    checked = (taught.sum(0) - taught >= needed)[fold_of, labels]
+    examples = np.zeros((FOLDS, classes), int)
+    np.add.at(examples, (fold_of[teaches], best_known[teaches]), 1)
+    sizes = np.bincount(fold_of[teaches], minlength=FOLDS)
+    checked = _is_shown_elsewhere(examples, sizes)[fold_of, labels]
     if not checked.any():
         return HeldOut(np.zeros((count, classes)), checked)
 
@@ -112,6 +113,20 @@ def held_out_scores(
             break
         kept = new
     return HeldOut(kept.scores, checked)
+
+
+def _is_shown_elsewhere(
+    examples: Int[np.ndarray, "folds classes"], sizes: Int[np.ndarray, " folds"]
+) -> Bool[np.ndarray, "folds classes"]:
+    """Whether the other folds have enough of a label to learn its class from.
+
+    A label that fills one fold and is thinly and evenly spread over the others may there be noise.
+    """
+    others = examples.sum(0) - examples
+    shares = examples / sizes.clip(1)[:, None]
+    runner_up = np.sort(shares[sizes > 0], axis=0)[-2:].min(0, initial=1)
+    is_lone = shares > LONE_RATIO * runner_up + FEWEST_EXAMPLES / sizes.clip(1)[:, None]
+    return (others >= np.maximum(FEWEST_EXAMPLES, LEAST_SHARE * examples.sum(0))) & ~is_lone
 
 
 class _Attempt(NamedTuple):

@@ -1,13 +1,15 @@
 """An assessment as people read it: label_issues.csv and audit.json."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxpath.atomic import write_json
 from jaxpath.data.problems import counted, some_of
 from jaxpath.data.sources.tables import write_table
 from jaxpath.label_quality.assessment import Assessment
@@ -16,6 +18,7 @@ ISSUES_FILE, SUMMARY_FILE = "label_issues.csv", "audit.json"
 COLUMNS = ("path", "label", "suggested_label", "p_wrong", "flagged")
 WHERE_KNOWN = ("split", "slide", "patient", "note")
 REVIEWED, UNCHECKED = "reviewed", "unchecked"
+_DIGEST = "label_issues_sha256"
 
 
 def issues_table(
@@ -27,7 +30,8 @@ def issues_table(
         rows: The assessed tiles in order, with `path` and any of `split`, `slide` and `patient`.
     """
     names = np.array(classes, object)
-    notes = np.select([assessment.verified, ~assessment.checked], [REVIEWED, UNCHECKED], "")
+    is_unchecked = ~assessment.checked | (assessment.rate is None)
+    notes = np.select([assessment.verified, is_unchecked], [REVIEWED, UNCHECKED], "")
     table = rows.reindex(columns=[*COLUMNS, *WHERE_KNOWN], fill_value="").assign(
         label=names[assessment.labels],
         suggested_label=names[assessment.suggested],
@@ -78,17 +82,23 @@ def summarise(
     }
 
 
+def write_summary(figures: Mapping[str, Any], folder: Path) -> None:
+    write_json(folder / SUMMARY_FILE, {**figures, _DIGEST: _digest(folder / ISSUES_FILE)})
+
+
 def is_replaceable(path: Path) -> bool:
-    """Whether `path` is free, or holds one of these two files with nothing added."""
+    """Whether `path` is free, or holds one of these two files, and the table as it was written."""
     if not path.exists():
         return True
     try:
-        if path.suffix == ".json":
-            return {"noise_rate", "conclusive"} <= set(json.loads(path.read_bytes()))
-        names = pd.read_csv(path, nrows=0).columns.tolist()
-    except (OSError, TypeError, ValueError):
+        digest = json.loads(path.with_name(SUMMARY_FILE).read_bytes())[_DIGEST]
+        return path.name == SUMMARY_FILE or digest == _digest(path)
+    except (OSError, LookupError, TypeError, ValueError):
         return False
-    return names == [*COLUMNS, *(name for name in WHERE_KNOWN if name in names)]
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _noise_matrix(assessment: Assessment) -> np.ndarray:
@@ -107,16 +117,18 @@ def _verdict(issues: pd.DataFrame, assessment: Assessment, unchecked: pd.Series)
             f"About {assessment.rate:.1%} of {counted(len(issues), 'label')} are wrong "
             f"(95% interval {low:.1%} to {high:.1%}). Flagged: {issues['flagged'].sum():,}."
         )
-    elif assessment.checked.any():
-        lines.append(
+    else:
+        return (
             "The features cannot tell the classes apart well enough to judge "
             f"{counted(len(issues), 'label')}, so none is flagged. That does not show that they "
-            "are wrong, or right. Try more tiles, a larger data.image_size or another encoder."
+            "are wrong, or right. Try more tiles or slides, a larger data.image_size or another "
+            "encoder."
         )
     if len(unchecked):
         lines.append(
-            f"{counted(len(unchecked), 'label')} could not be checked, as too few other tiles, "
-            f"slides or patients show the class: {some_of(sorted(unchecked.unique()))}."
+            f"{counted(len(unchecked), 'label')} could not be checked, as the features cannot "
+            "tell their class from another, or too few other tiles, slides or patients show it: "
+            f"{some_of(sorted(unchecked.unique()))}."
         )
     return " ".join(lines)
 

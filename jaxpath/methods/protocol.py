@@ -208,13 +208,13 @@ class Task:
     """All that a method knows of the experiment. It has no original labels and no noise rate.
 
     Attributes:
-        trusted: The labels that a reviewer has settled.
+        before_review: The earlier label where a reviewer has settled one, else -1.
         audit: Judges the labels on held-out features of the first weights. It is slow, so call
             it before an epoch and keep what is needed in a table.
     """
 
     labels: Int[np.ndarray, "tiles"]
-    trusted: Bool[np.ndarray, "tiles"]
+    before_review: Int[np.ndarray, "tiles"]
     audit: Callable[[], Assessment]
     epochs: int
     classifier: Classifier
@@ -224,6 +224,10 @@ class Task:
     strong: Augment
     dtype: Any
     pretraining: Pretraining
+
+    @property
+    def trusted(self) -> Bool[np.ndarray, "tiles"]:
+        return self.before_review >= 0
 
     def new_classifier(self, first_epoch: int = 0, encoder: str = "") -> Network:
         """A classifier that trains with the config's optimiser."""

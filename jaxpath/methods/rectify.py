@@ -162,5 +162,6 @@ def _first_opinion(audit: Assessment) -> dict[str, np.ndarray]:
 
 def _audit_by_teacher(task: Task, logits: Scores, highest_rate: float) -> dict[str, np.ndarray]:
     """For features too weak to audit on. Memorising lowers the rate, so the highest one stays."""
-    audit = assess(logits, task.labels, verified=np.where(task.trusted, task.labels, UNVERIFIED))
+    given = np.where(task.trusted, task.before_review, task.labels)
+    audit = assess(logits, given, verified=np.where(task.trusted, task.labels, UNVERIFIED))
     return _first_opinion(audit) if (audit.rate or 0) > highest_rate else {}

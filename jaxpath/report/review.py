@@ -46,13 +46,13 @@ def write_review(
     """
     open_issues = issues[issues["note"] == ""]
     flagged = open_issues[open_issues["flagged"]]
-    others = open_issues[~open_issues["flagged"]].head(max(FEWEST_SUSPECTS - len(flagged), 0))
+    fewest = min(FEWEST_SUSPECTS, len(open_issues) // 4)  # The rest serve as examples.
+    others = open_issues[~open_issues["flagged"]].head(max(fewest - len(flagged), 0))
     suspects = pd.concat([flagged.head(MOST_SUSPECTS), others])
     columns = ["path", "label", "alternative", "p_wrong", "flagged", "split", "slide"]
     content = {
         "key": _storage_key(issues, earlier),
         "classes": summary["classes"],
-        "conclusive": summary["conclusive"],
         "tiles": _with_images(suspects[columns], pixels),
         "examples": _with_images(_examples(issues, suspects)[["path", "label"]], pixels),
         "earlier": earlier.to_dict("records"),

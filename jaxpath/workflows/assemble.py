@@ -56,7 +56,7 @@ def build_trainer(
     rate_share = functools.partial(_rate_share, classifier, train.layer_decay)
     task = Task(
         labels=train_tiles.labels,
-        trusted=train_tiles.trusted,
+        before_review=train_tiles.before_review,
         audit=audit,
         epochs=train.epochs,
         classifier=classifier,

@@ -1,16 +1,16 @@
 """`audit`: estimate the label noise of a data set, and rank the labels to re-check."""
 
+import functools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-import pandas as pd
 from ml_collections import ConfigDict
 
 from jaxpath.config.overrides import flatten
-from jaxpath.data.corrections import EXCLUDE, apply_corrections
+from jaxpath.data.corrections import apply_corrections, is_excluded
 from jaxpath.data.prepare import Use, prepare_data
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
@@ -44,8 +44,10 @@ def audit(
     folder = None if out is None else _results_folder(Path(out).expanduser())
     earlier = judging.earlier_review(config.data)
     prepared = prepare_data(ConfigDict({**config.data.to_dict(), "corrections": ""}), AUDITING)
-    rows = _with_review(judging.rows_to_judge(prepared.rows, config.data), earlier)
-    if (rows["decision"] == EXCLUDE)[rows["split"] != "test"].all():
+    # Applied here, so that the excluded test tiles also stay for the noise model.
+    rows = judging.rows_to_judge(prepared.rows, config.data)
+    rows = apply_corrections(rows, rows[["path"]].join(earlier.set_index("path"), "path", "inner"))
+    if is_excluded(rows)[rows["split"] != "test"].all():
         raise UserError(f"{config.data.corrections} excludes every tile outside the test split.")
 
     start = starting_point(config.model, prepared.preprocessing.image_size)
@@ -55,8 +57,9 @@ def audit(
     embedding = embed_tiles(start.backbone, variables, tiles, Devices())
     if (rows["split"] == "train").all():
         rows["split"] = ""
+    score = functools.partial(judging.hold_out, rows, embedding, prepared.classes)
     report = AuditReport.of(
-        *judging.judge_in_turn(rows, embedding, prepared.classes, "test"),
+        *judging.judge_in_turn(rows, score, prepared.classes, "test"),
         held_out=True,
         cautions=judging.cautions(rows, start),
         data=config.data.path,
@@ -85,13 +88,3 @@ def _results_folder(folder: Path) -> Path:
     except OSError as error:
         raise UserError(f"Cannot make the folder {folder}: {error.strerror}.") from None
     return folder
-
-
-def _with_review(rows: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
-    """Excluded tiles keep their rows, for the noise model's fit.
-
-    A review takes the clearest errors first. Without them the rest would look cleaner than it is.
-    """
-    corrections = rows[["path"]].join(earlier.set_index("path"), on="path", how="inner")
-    rows = apply_corrections(rows, corrections[corrections["decision"] != EXCLUDE])
-    return rows.assign(decision=corrections["decision"].reindex(rows.index, fill_value=""))

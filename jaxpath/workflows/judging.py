@@ -1,7 +1,7 @@
 """From tiles and their features to an audit's report, for `audit` and for training runs alike."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +10,8 @@ import pandas as pd
 from jaxtyping import UInt8
 from ml_collections import ConfigDict
 
-from jaxpath.atomic import write_json
-from jaxpath.data.corrections import BEFORE_REVIEW, EXCLUDE, read_corrections
-from jaxpath.data.groups import TIES, find_overlap
+from jaxpath.data.corrections import BEFORE_REVIEW, is_excluded, read_corrections
+from jaxpath.data.groups import TIES, find_overlap, with_groups
 from jaxpath.data.problems import counted
 from jaxpath.data.sources import read_source
 from jaxpath.data.table import labelled_rows
@@ -74,11 +73,11 @@ class AuditReport:
     ) -> None:
         require_only_results(folder)
         issue_files.write_issues(self.issues, folder / ISSUES_FILE)
+        issue_files.write_summary(self.figures, folder)
         page = folder / review.REVIEW_FILE
         review.write_review(
             page, self.issues, self.figures, self.summary(), pixels, earlier_review(data)
         )
-        write_json(folder / SUMMARY_FILE, self.figures)
 
 
 def require_only_results(folder: Path) -> None:
@@ -87,8 +86,8 @@ def require_only_results(folder: Path) -> None:
         owner = review if name == review.REVIEW_FILE else issue_files
         if not owner.is_replaceable(folder / name):
             raise UserError(
-                f"{folder / name} holds more than earlier results. Move it, or choose another "
-                "folder."
+                f"{folder / name} is not an earlier result as it was written. Move it, or choose "
+                "another folder."
             )
 
 
@@ -104,42 +103,54 @@ def earlier_review(data: ConfigDict) -> pd.DataFrame:
 def rows_to_judge(rows: pd.DataFrame, data: ConfigDict) -> pd.DataFrame:
     """The labelled rows, indexed like their pixels. Tiles of one `group` are held out together."""
     rows = labelled_rows(rows).reset_index(drop=True)
-    absent = [name for name in (*TIES, BEFORE_REVIEW, "decision") if name not in rows]
+    absent = [name for name in (*TIES, BEFORE_REVIEW) if name not in rows]
     rows = rows.assign(**dict.fromkeys(absent, ""))
-    if data.split.by == "tile" or rows["group"][rows["split"] == "train"].nunique() == 1:
-        rows["group"] = rows["family"].where(rows["family"] != "", "tile:" + rows["path"])
+    # All of one patient, slides are held out; all of one slide, copies.
+    families = pd.factorize(rows["family"].where(rows["family"] != "", "tile:" + rows["path"]))[0]
+    for untied in (["patient"], ["patient", "slide"]):
+        if data.split.by == "tile" or rows["group"][rows["split"] == "train"].nunique() == 1:
+            rows["group"] = with_groups(rows.assign(**dict.fromkeys(untied, "")), families)["group"]
     return rows
 
 
-def hold_out(rows: pd.DataFrame, embedding: Embedding, classes: Sequence[str]) -> HeldOut:
-    given, verified, kept = _labels(rows, classes)
-    groups = pd.factorize(rows["group"])[0]
+def hold_out(
+    rows: pd.DataFrame, embedding: Embedding, classes: Sequence[str], some: Mask
+) -> HeldOut:
+    given, verified, kept = _labels(rows[some], classes)
+    groups = pd.factorize(rows["group"][some])[0]
     return held_out_scores(
-        embedding, given, len(classes), groups=groups, verified=verified, teaches=kept
+        embedding[some], given, len(classes), groups=groups, verified=verified, teaches=kept
     )
 
 
-def judge(rows: pd.DataFrame, held_out: HeldOut, classes: Sequence[str]) -> Verdicts:
+def judge(rows: pd.DataFrame, held_out: HeldOut, classes: Sequence[str], only: Mask) -> Verdicts:
+    """The verdicts on `only` some rows. If too few for a noise model, they share that of all."""
     given, verified, kept = _labels(rows, classes)
-    assessment = assess(
-        held_out.scores, given, verified=verified, checked=held_out.checked, kept=kept
-    )
-    issues = issue_files.issues_table(rows[kept], assessment, classes)
+    shown = kept & only
+    for fitted in (only, np.ones_like(only)):
+        scores, checked = (each[fitted] for each in held_out)
+        assessment = assess(
+            scores, given[fitted], verified=verified[fitted], checked=checked, kept=shown[fitted]
+        )
+        if assessment.rate is not None or only.all():
+            break
+    issues = issue_files.issues_table(rows[shown], assessment, classes)
     return Verdicts(assessment, issues, issue_files.summarise(issues, assessment, classes))
 
 
 def judge_in_turn(
-    rows: pd.DataFrame, embedding: Embedding, classes: Sequence[str], split: str
+    rows: pd.DataFrame, score: Callable[[Mask], HeldOut], classes: Sequence[str], split: str
 ) -> tuple[Verdicts, dict[str, Verdicts]]:
-    """The other tiles and then those of `split`, whose labels must shape no others' verdicts."""
+    """The other tiles and then those of `split`, whose labels must shape no others' verdicts.
+
+    Args:
+        score: The scores of some rows, made without the labels of the rest.
+    """
     is_apart = (rows["split"] == split).to_numpy()
-    others = rows[~is_apart]
-    main = judge(others, hold_out(others, embedding[~is_apart], classes), classes)
-    if not (is_apart & (rows["decision"] != EXCLUDE)).any():
+    main = judge(rows[~is_apart], score(~is_apart), classes, np.ones((~is_apart).sum(), bool))
+    if is_excluded(rows)[is_apart].all():
         return main, {}
-    scores, checked = hold_out(rows, embedding, classes)
-    apart = judge(rows[is_apart], HeldOut(scores[is_apart], checked[is_apart]), classes)
-    return main, {split: apart}
+    return main, {split: judge(rows, score(np.ones_like(is_apart)), classes, is_apart)}
 
 
 def cautions(rows: pd.DataFrame, start: StartingPoint) -> list[str]:
@@ -162,5 +173,5 @@ def _labels(rows: pd.DataFrame, classes: Sequence[str]) -> tuple[Labels, Labels,
         pd.Index(classes).get_indexer(pd.Index(rows[name])) for name in (BEFORE_REVIEW, "label")
     )
     is_reviewed = before >= 0
-    kept = (rows["decision"] != EXCLUDE).to_numpy()
+    kept = ~is_excluded(rows).to_numpy()
     return np.where(is_reviewed, before, now), np.where(is_reviewed, now, UNVERIFIED), kept

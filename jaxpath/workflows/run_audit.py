@@ -15,9 +15,10 @@ from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
 from jaxpath.evaluation.stage_features import embed_tiles
 from jaxpath.label_quality.assessment import Assessment
-from jaxpath.label_quality.held_out import HeldOut
-from jaxpath.label_quality.issues import ISSUES_FILE, SUMMARY_FILE
+from jaxpath.label_quality.held_out import HeldOut, Mask
+from jaxpath.label_quality.issues import ISSUES_FILE
 from jaxpath.progress import progress
+from jaxpath.report.review import REVIEW_FILE
 from jaxpath.workflows import judging
 from jaxpath.workflows.judging import AuditReport, Verdicts
 from jaxpath.workflows.load import Run
@@ -39,30 +40,25 @@ class RunAudit:
     devices: Devices
     folder: Path
 
-    def before_training(self) -> Assessment:
+    def assessment(self) -> Assessment:
         """The training labels, judged on the features of the run's first weights."""
-        main, apart = self._held_out
-        if self.start.source:
-            self._write(main, apart)
-        return main.assessment
+        return self._held_out[0].assessment
+
+    def before_training(self) -> None:
+        if self.start.source and not (self.folder / REVIEW_FILE).exists():
+            self._write(*self._held_out)
 
     def after_training(self, run: Run) -> None:
-        """Write the audit's files, unless the method has already asked for it."""
-        if (self.folder / SUMMARY_FILE).exists():
-            return
-        if self.start.source:
-            self._write(*self._held_out)
+        """Random weights have poor features, so their runs report the trained model's opinion."""
+        if self.start.source or (self.folder / REVIEW_FILE).exists():
             return
         with progress("Scoring the labels", len(self._rows)) as advance:
             logits = run.inference(run.selected).on_tiles(self._tiles, advance)
-        verdicts = {}
-        for split, rows in self._rows.groupby("split"):
-            scores = logits[self._rows["split"] == split]
-            everything = np.ones(len(rows), bool)
-            verdicts[str(split)] = judging.judge(
-                rows, HeldOut(scores, everything), self.data.classes
-            )
-        self._write(verdicts.pop("train"), verdicts)
+
+        def score(some: Mask) -> HeldOut:
+            return HeldOut(logits[some], np.ones(some.sum(), bool))
+
+        self._write(*judging.judge_in_turn(self._rows, score, self.data.classes, "val"))
 
     @functools.cached_property
     def _rows(self) -> pd.DataFrame:
@@ -77,11 +73,10 @@ class RunAudit:
     def _held_out(self) -> tuple[Verdicts, dict[str, Verdicts]]:
         variables = self.start.variables(jax.random.key(self.config.seed))
         embedding = embed_tiles(self.start.backbone, variables, self._tiles, self.devices)
-        return judging.judge_in_turn(self._rows, embedding, self.data.classes, "val")
+        score = functools.partial(judging.hold_out, self._rows, embedding, self.data.classes)
+        return judging.judge_in_turn(self._rows, score, self.data.classes, "val")
 
     def _write(self, main: Verdicts, apart: dict[str, Verdicts]) -> None:
-        if (self.folder / SUMMARY_FILE).exists():
-            return
         is_held_out = bool(self.start.source)
         report = AuditReport.of(
             main,

@@ -56,7 +56,8 @@ def without_path(value: Any) -> Any:
 
 def requested_settings(record: RunRecord) -> dict[str, Any]:
     stored = flatten(record.config)
-    return portable({**stored, **record.requested, "data.path": stored["data.path"]})
+    files = {"data.path": stored["data.path"], "data.corrections": record.corrections_digest}
+    return portable({**stored, **record.requested, **files})
 
 
 def summarise(folder: Path, variant: str = "") -> Summary | None:

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from jaxpath.config.files import load_sweep
 from jaxpath.config.grid import Grid, Point
 from jaxpath.config.overrides import flatten
+from jaxpath.data.corrections import corrections_digest
 from jaxpath.data.problems import counted, some_of
 from jaxpath.errors import UserError
 from jaxpath.evaluation.summary import Summary
@@ -160,9 +161,11 @@ def _finished(cell: Cell) -> Summary | None:
         summary = summaries.read_record(cell.record)
     if summary is None:
         return None
+    digest = corrections_digest(cell.config.data.corrections)
+    settings = summaries.portable(flatten(cell.config) | {"data.corrections": digest})
     differences = [
         f"{key} ({summary.settings[key]!r} there, {value!r} now)"
-        for key, value in summaries.portable(flatten(cell.config)).items()
+        for key, value in settings.items()
         if summary.settings.get(key, value) != value
     ]
     if differences:

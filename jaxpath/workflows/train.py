@@ -86,7 +86,7 @@ def train(
         devices,
         prepared.pretraining_tiles,
         start,
-        audit.before_training,
+        audit.assessment,
     )
     if is_finished(folder, record):
         run = Run(folder)
@@ -112,6 +112,8 @@ def train(
         )
         if method.sizes_itself and record is not earlier:
             logger.info(sizing.forecast(record.config, prepared, start, devices))
+        if method.noise_robust:
+            audit.before_training()
         trainer.fit(folder)
         run = Run(folder)
         if method.noise_robust:

@@ -10,7 +10,11 @@ from PIL import Image
 
 import jaxpath
 from jaxpath.cli.main import main
+from jaxpath.data.prepare import prepare_data
 from jaxpath.data.sources.tables import read_table
+from jaxpath.devices import Devices
+from jaxpath.workflows.run_audit import RunAudit
+from jaxpath.workflows.starting_point import starting_point
 
 CLASSES = ("<script>alert(1)</script>", "=1+1", 'grade "3", high')
 ENCODER = {"model.name": "tiny", "model.weights": "", "data.image_size": 8}
@@ -70,8 +74,10 @@ def test_test_labels_shape_no_other_tiles_verdict(audited, manifest):
 
 def test_an_annotated_table_is_never_replaced(audited, manifest, refused, tmp_path):
     out = shutil.copytree(audited, tmp_path / "out")
-    read_table(out / "label_issues.csv").assign(mine="ok").to_csv(out / "label_issues.csv")
-    assert "label_issues.csv holds more" in refused("audit", manifest, "--out", out, *FLAGS)
+    read_table(out / "label_issues.csv").assign(note="fold").to_csv(
+        out / "label_issues.csv", index=False
+    )
+    assert "label_issues.csv is not an earlier" in refused("audit", manifest, "--out", out, *FLAGS)
 
 
 def test_a_review_by_keyboard_survives_a_reload_and_settles_labels(
@@ -145,6 +151,21 @@ def test_training_trusts_corrections_and_notices_when_they_change(
         train(folder, **settings)
     corrections.unlink()
     assert jaxpath.evaluate(folder)["test"]["n"] == 72
+
+
+def test_excluding_the_clearest_errors_does_not_hide_the_rest_from_a_run(
+    audited, manifest, tmp_path
+):
+    flagged = read_table(audited / "label_issues.csv").query(
+        "flagged == 'true' and split == 'train'"
+    )
+    flagged.head(25)[["path"]].assign(decision="exclude").to_csv(tmp_path / "c.csv", index=False)
+    settings = {"data.corrections": tmp_path / "c.csv", "data.split.val_share": 0}
+    config = jaxpath.configure(ENCODER, {"data.path": manifest, **settings})
+    data, start = prepare_data(config.data), starting_point(config.model, 8)
+    found = RunAudit(config, data, start, Devices(), tmp_path).assessment()
+    np.testing.assert_array_equal(found.labels, data.tiles("train").labels)
+    assert found.flagged.sum() == len(flagged) - 25 > 10
 
 
 def test_the_default_recipe_chooses_and_prints_its_sizes(manifest, tmp_path, capsys, monkeypatch):

@@ -1,3 +1,5 @@
+import shutil
+
 import pandas as pd
 import pytest
 
@@ -47,12 +49,29 @@ def test_a_review_changes_labels_and_moves_no_tile(tiles, prepare, text, encodin
     before = prepare_data(configure_data(tiles)).rows.set_index("path")
     after = data.rows.set_index("path")
     relabelled, confirmed, excluded = (f"{tiles}/red/0_{n}.png" for n in (0, 3, 6))
-    expected = before.drop(excluded)
+    expected, after = before.drop(excluded), after.drop(excluded, errors="ignore")
     expected.loc[relabelled, "label"] = "blue"
     pd.testing.assert_frame_equal(after[["split", "label"]], expected[["split", "label"]])
     parts = [data.tiles(split) for split in ("train", "val", "test")]
     trusted = {p for t in parts for p, is_so in zip(t.paths, t.trusted, strict=True) if is_so}
     assert trusted == {relabelled, confirmed}
+    assert {path for part in parts for path in part.paths} == set(expected.index)
+
+
+def test_a_review_of_like_named_tiles_elsewhere_is_refused(tiles, prepare, tmp_path):
+    (tmp_path / "red").mkdir()
+    shutil.copy(tiles / "red/0_3.png", tmp_path / "red/0_0.png")
+    with pytest.raises(UserError, match="no tile"):
+        prepare(f"path,label\n{tmp_path}/red/0_0.png,blue")
+
+
+def test_the_download_may_be_saved_among_the_tiles(tiles, tmp_path):
+    copy = shutil.copytree(tiles, tmp_path / "tiles")
+    text = f"path,given_label,decision,label\n{tiles}/red/0_0.png,red,exclude,"
+    (copy / "corrections.csv").write_text(text)
+    for settings, count in [({}, 60), ({"data.corrections": copy / "corrections.csv"}, 59)]:
+        data = prepare_data(configure_data(copy, settings))
+        assert sum(len(data.tiles(split)) for split in ("train", "val", "test")) == count
 
 
 @pytest.mark.parametrize(

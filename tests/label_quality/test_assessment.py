@@ -70,6 +70,21 @@ def test_a_rare_class_keeps_its_right_labels():
     assert found.flagged[(classes == 1) & (labels == 1)].mean() < 0.15
 
 
+@pytest.mark.parametrize("counts", [[500, 120, 500, 500], [400, 400, 400]])
+def test_two_classes_that_look_alike_are_not_called_noise(counts):
+    features, classes = clusters(counts, gap=6)
+    features[classes == 1, :2] += [6, -6]
+    found = audit(features, classes)
+    assert found.flagged.mean() < 0.002 and not found.checked[classes < 2].all()
+
+
+def test_stray_wrong_labels_do_not_stand_in_for_a_class_on_one_slide():
+    features, classes = clusters([600, 600, 600, 150, 150], gap=4)
+    slides = np.where(classes > 2, -classes, np.arange(len(classes)) % 20)
+    found = audit(features, flip(classes, 0.1), slides)
+    assert found.flagged[(classes > 2) & (found.labels == classes)].mean() < 0.02
+
+
 def test_a_class_of_one_tile_is_left_unchecked():
     features, classes = clusters([200, 200, 1])
     found = audit(features, classes)

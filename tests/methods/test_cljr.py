@@ -140,6 +140,6 @@ def test_flagged_tiles_are_trained_away_from_their_labels(toy_tiles, toy_setting
     _, figures = trainer.runner(1).run(state, 0)
     assert figures["flagged_share"] == 1 and figures["accuracy"] < 0.2
 
-    reviewed = dataclasses.replace(toy_tiles(300), trusted=np.arange(300) < 60)
+    reviewed = dataclasses.replace(toy_tiles(300), before_review=np.repeat([0, -1], [60, 240]))
     _, figures = dataclasses.replace(trainer, training=Feed(reviewed, 16)).runner(1).run(state, 0)
     assert figures["flagged_share"] == pytest.approx(0.8)

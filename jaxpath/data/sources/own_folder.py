@@ -22,8 +22,8 @@ from jaxpath.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-# The tables that `predict` and `audit` write list tiles too.
-RESULT_HEADINGS = {"prediction", "suggested_label"}
+# The tables that `predict`, `audit` and the review page write list tiles too.
+RESULT_HEADINGS = {"prediction", "suggested_label", "given_label"}
 
 
 def read_own_folder(listing: Listing, data: ConfigDict, faults: list[Problem]) -> TileTable:
@@ -80,6 +80,8 @@ def _manifests(listing: Listing, data: ConfigDict, faults: list[Problem]) -> lis
 
 
 def _lists_tiles(file: Path, listing: Listing, data: ConfigDict, faults: list[Problem]) -> bool:
+    if data.corrections and file.resolve() == Path(data.corrections).expanduser().resolve():
+        return False
     try:
         table = read_columns(file, data.columns.to_dict())
     except UserError as error:

@@ -1,6 +1,6 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { key, classes, conclusive, tiles, examples, earlier } = JSON.parse(byId("content").textContent);
+const { key, classes, tiles, examples, earlier } = JSON.parse(byId("content").textContent);
 const STORAGE = `jaxpath-review-${key}`;
 const COLUMNS = ["path", "given_label", "decision", "label"];
 
@@ -57,9 +57,8 @@ function show(place) {
   position = Math.max(0, Math.min(place, tiles.length - 1));
   const tile = tiles[position];
   const percent = tile.p_wrong > 0.99 ? "over 99" : Math.round(100 * tile.p_wrong);
-  const risk = conclusive ? [`${percent}% likely wrong`] : [];
-  const standing = [`${position + 1} of ${tiles.length}`, ...(tile.flagged ? risk : ["not flagged"])];
-  byId("standing").textContent = standing.join(" · ");
+  const risk = tile.flagged ? `${percent}% likely wrong` : "not flagged";
+  byId("standing").textContent = `${position + 1} of ${tiles.length} · ${risk}`;
   byId("tile").src = tile.image;
   const origin = [tile.path, tile.slide && `slide ${tile.slide}`, tile.split];
   byId("path").textContent = origin.filter(Boolean).join(" · ");
