@@ -95,23 +95,28 @@ def held_out_scores(
         log_likelihood = model.log_likelihood(scores[checked], labels[checked])
         return _Attempt(targets, float(PENALTIES[best]), scores, model, log_likelihood)
 
-    def reteachings(last: _Attempt, is_first: bool) -> Iterator[_Attempt]:
-        pairs = zip(folds, last.targets, strict=True)
-        inner = [fold.inner_scores(targets, last.penalty) for fold, targets in pairs]
-        posteriors = [last.model.posterior(s, labels, verified).astype(np.float32) for s in inner]
-        yield attempt(posteriors, last.model.matrix)
-        # Scores that have learnt a heavy confusion pass it off as doubt. Their winners do not.
-        if is_first and classes > 2:
-            confusion = one_hot[last.scores.argmax(1)].T @ one_hot[labels] + one_hot
-            winners = [one_hot[scores.argmax(1)] for scores in inner]
-            yield attempt(winners, confusion / confusion.sum(1, keepdims=True))
+    def inner_scores(last: _Attempt) -> Iterator[Scores]:
+        for fold, targets in zip(folds, last.targets, strict=True):
+            yield fold.inner_scores(targets, last.penalty)
 
-    kept = attempt([one_hot[best_known]] * len(folds), one_hot)
-    for number in range(RETEACHINGS):
-        new = max(reteachings(kept, number == 0), key=lambda each: each.log_likelihood)
-        if new.log_likelihood < kept.log_likelihood + CLEAR_GAIN:
-            break
-        kept = new
+    def retaught(last: _Attempt) -> _Attempt:
+        for _ in range(RETEACHINGS):
+            posteriors = (last.model.posterior(s, labels, verified) for s in inner_scores(last))
+            new = attempt([each.astype(np.float32) for each in posteriors], last.model.matrix)
+            if new.log_likelihood < last.log_likelihood + CLEAR_GAIN:
+                break
+            last = new
+        return last
+
+    first = attempt([one_hot[best_known]] * len(folds), one_hot)
+    kept = retaught(first)
+    # Scores that have learnt a heavy confusion pass it off as doubt. Their winners do not.
+    if classes > 2:
+        confusion = one_hot[first.scores.argmax(1)].T @ one_hot[labels] + one_hot
+        winners = [one_hot[scores.argmax(1)] for scores in inner_scores(first)]
+        rival = retaught(attempt(winners, confusion / confusion.sum(1, keepdims=True)))
+        if rival.log_likelihood > kept.log_likelihood + CLEAR_GAIN:
+            kept = rival
     return HeldOut(kept.scores, checked)
 
 
