@@ -194,7 +194,7 @@ def test_a_newer_format_is_refused(refused, run):
 
 def test_data_smaller_than_a_batch_trains(toy_folder, toy_settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    overrides = toy_settings | {"train.epochs": 1, "method.projection_width": 8}
+    overrides = toy_settings | {"train.epochs": 2}
     run = jaxpath.train(data=toy_folder(tmp_path / "few", 9), overrides=overrides)
     assert run.folder.absolute() == tmp_path / "runs/few"
     assert np.isfinite(run.predict(tmp_path / "few")["confidence"]).sum() == 9

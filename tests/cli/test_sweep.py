@@ -87,6 +87,7 @@ def test_a_cell_in_another_jobs_hands_is_passed_over(trained, states, tmp_path):
 
 def test_a_failed_cell_does_not_stop_the_rest(trained, states, capsys):
     words = ["sweep", "--data", "tiles", "--grid", "train.learning_rate=9,0.1"]
+    words += ["--config.method.name=standard"]
     assert main(words) == 2
     messages = capsys.readouterr().err
     assert "FloatingPointError: it diverged" in messages and "1 of 2 cells failed" in messages

@@ -84,7 +84,7 @@ def test_it_reloads_to_the_same_predictions(trainer, finished):
 
 
 def worst_relative_error(first, second):
-    errors = jax.tree.map(lambda a, b: norm(a - b) / (norm(a) + 1e-3), first, second)
+    errors = jax.tree.map(lambda a, b: norm(1.0 * a - b) / (norm(a) + 1e-3), first, second)
     return max(jax.tree.leaves(errors))
 
 

@@ -68,7 +68,7 @@ def test_probes_leave_the_pretrained_encoder_as_it_is(pretrained, train_on, data
 
 def test_cljr_starts_from_a_pretrained_run_at_another_size(pretrained, toy_tiles):
     overrides = {"model": {"name": "vit_toy", "weights": pretrained.folder}, "data.image_size": 12}
-    config = jaxpath.configure(None, overrides | {"method.contrastive": False})
+    config = jaxpath.configure(None, overrides | {"method": {"name": "cljr", "contrastive": False}})
     trainer = build_trainer(config, 3, toy_tiles(6), toy_tiles(0), Devices())
     student = trainer.enter(TrainState.empty(), 0).variables["student"]["params"]["backbone"]
     encoder = pretrained.pretrained.networks["encoder"]["params"]
