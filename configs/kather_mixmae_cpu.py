@@ -2,7 +2,8 @@
 
     python launch.py --config configs/kather_mixmae_cpu.py --data kather-grey
 
-`docs/development.md` describes the tiles, and `docs/results.md` says what is known of it.
+`docs/development.md` describes the tiles, and `docs/results.md` has the result: pretraining gains
+nothing here.
 """
 
 from ml_collections import ConfigDict

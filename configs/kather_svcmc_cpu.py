@@ -2,7 +2,7 @@
 
     python launch.py --config configs/kather_svcmc_cpu.py --data kather-grey
 
-`docs/development.md` describes the tiles, and `docs/results.md` says what is known of it.
+`docs/development.md` describes the tiles, and `docs/results.md` has the result.
 """
 
 from ml_collections import ConfigDict
