@@ -147,7 +147,7 @@ def _unseen_classes(model: NoiseModel, scores: Scores, labels: Labels) -> list[i
         clearest_first = pair[np.argsort(scores[pair, rival] - scores[pair, label])]
         lead = np.where(labels[clearest_first] == label, 1, -1).cumsum()
         if (lead / np.sqrt(np.arange(1, len(pair) + 1))).max() < CLEAR_MAJORITY:
-            unseen.append(label)
+            unseen.append(int(label))
     return unseen
 
 
