@@ -110,20 +110,18 @@ def _noise_matrix(assessment: Assessment) -> np.ndarray:
 
 
 def _verdict(issues: pd.DataFrame, assessment: Assessment, unchecked: pd.Series) -> str:
-    lines = []
-    if assessment.rate is not None and assessment.interval:
-        low, high = assessment.interval
-        lines.append(
-            f"About {assessment.rate:.1%} of {counted(len(issues), 'label')} are wrong "
-            f"(95% interval {low:.1%} to {high:.1%}). Flagged: {issues['flagged'].sum():,}."
-        )
-    else:
+    if assessment.rate is None or assessment.interval is None:
         return (
             "The features cannot tell the classes apart well enough to judge "
             f"{counted(len(issues), 'label')}, so none is flagged. That does not show that they "
             "are wrong, or right. Try more tiles or slides, a larger data.image_size or another "
             "encoder."
         )
+    low, high = assessment.interval
+    lines = [
+        f"About {assessment.rate:.1%} of {counted(len(issues), 'label')} are wrong "
+        f"(95% interval {low:.1%} to {high:.1%}). Flagged: {issues['flagged'].sum():,}."
+    ]
     if len(unchecked):
         lines.append(
             f"{counted(len(unchecked), 'label')} could not be checked, as the features cannot "

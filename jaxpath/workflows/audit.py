@@ -66,7 +66,7 @@ def audit(
         encoder={"name": config.model.name, "weights": start.source},
     )
     if folder:
-        report.write(folder, prepared.pixels, config.data)
+        report.write(folder, prepared.pixels, earlier)
     return report
 
 

@@ -69,15 +69,17 @@ class AuditReport:
         return "\n".join([*lines, *self.figures["cautions"]])
 
     def write(
-        self, folder: Path, pixels: UInt8[np.ndarray, "labelled h w channels"], data: ConfigDict
+        self,
+        folder: Path,
+        pixels: UInt8[np.ndarray, "labelled h w channels"],
+        earlier: pd.DataFrame,
     ) -> None:
+        """`earlier` is from `earlier_review`."""
         require_only_results(folder)
         issue_files.write_issues(self.issues, folder / ISSUES_FILE)
         issue_files.write_summary(self.figures, folder)
         page = folder / review.REVIEW_FILE
-        review.write_review(
-            page, self.issues, self.figures, self.summary(), pixels, earlier_review(data)
-        )
+        review.write_review(page, self.issues, self.figures, self.summary(), pixels, earlier)
 
 
 def require_only_results(folder: Path) -> None:

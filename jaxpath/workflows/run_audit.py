@@ -86,5 +86,5 @@ class RunAudit:
             data=self.config.data.path,
             encoder={"name": self.config.model.name, "weights": self.start.source},
         )
-        report.write(self.folder, self.data.pixels, self.config.data)
+        report.write(self.folder, self.data.pixels, judging.earlier_review(self.config.data))
         logger.info("%s\nSee %s.", report.summary(), self.folder / ISSUES_FILE)

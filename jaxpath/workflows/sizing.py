@@ -20,7 +20,7 @@ from jaxpath.workflows.starting_point import StartingPoint
 SMALLEST_IMAGE = 64  # An ImageNet network shrinks its input 32-fold.
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 20
 SMALLEST_BATCH, FEWEST_STEPS = 8, 16
-STEP_COST = 3.8  # In forward passes, as measured for DenseNet121 on a CPU.
+STEP_COST = 3.8  # In forward passes. A rough guess, as is the next.
 SECONDS_TO_COMPILE = 60
 
 
