@@ -22,6 +22,8 @@ def get_config() -> ConfigDict:
     config.method.teacher_momentum = 0.9  # The run has only a few hundred steps.
     config.method.projection_width = 64
 
+    # For the methods that need one: without pretrained weights, the audit has little to go on.
+    config.train.assumed_noise_rate = 0.3
     config.train.epochs = 9
     config.train.learning_rate = 1e-2
     return config

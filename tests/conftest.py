@@ -135,6 +135,8 @@ def toy_settings_for(toy_settings):
         widths = {"hidden_width", "projection_width", "codes"} & vars(method).keys()
         settings = {**toy_settings, "model.name": "resnet_toy", "method.name": name}
         settings |= {f"method.{key}": 32 for key in widths}
+        if method.needs_noise_rate:
+            settings["train.assumed_noise_rate"] = 0.1
         if isinstance(method, SelfSupervised):
             # Adam would blow up the rounding errors in gradients that should be 0.
             stage = {"epochs": 2, "batch_size": 16, "optimizer": "sgd", "learning_rate": 0.03}

@@ -69,6 +69,7 @@ def base_config() -> ConfigDict:
     config.train.schedule = "cosine"
     config.train.ramp_share = 0.3
     config.train.precision = "auto"
+    config.train.assumed_noise_rate = placeholder(float)  # Unset, it is the audit's estimate.
     config.train.select = "last"
     return config
 

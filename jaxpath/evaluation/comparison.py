@@ -12,6 +12,7 @@ from jaxpath.errors import UserError, unknown_name
 from jaxpath.evaluation.bootstrap import Estimate, estimate_accuracies
 from jaxpath.evaluation.pooling import VARIANT, Row, label_keys, matches, pool, shown, varying_keys
 from jaxpath.evaluation.summary import Summary
+from jaxpath.methods import METHODS
 
 # The metrics that predictions alone determine, tile by tile, and that so get intervals.
 MAIN_METRICS = ("accuracy", "balanced_accuracy")
@@ -160,7 +161,13 @@ def _notes(
         yield f"Left out, as their seed lacks a fold: {counted(len(left_out), 'run')}."
     if VARIANT not in keys and (hidden := [key for key in varying_keys(rows) if key not in keys]):
         yield f"Rows also differ in {some_of(hidden, 8)}."
-    if told := [row.label(keys) for row in rows if row.settings.get("method.noise_rate")]:
+    if told := [row.label(keys) for row in rows if _is_told_the_rate(row.settings)]:
         yield f"Given a noise rate by their settings: {'; '.join(told)}."
     if any(run.leaky for row in rows for run in row.runs):
         yield "† Leaky: test tiles may share patients, slides or copies with the training tiles."
+
+
+def _is_told_the_rate(settings: Mapping[str, Any]) -> bool:
+    method = METHODS.get(settings["method.name"])
+    is_given = settings.get("train.assumed_noise_rate") is not None
+    return is_given and (method is None or method().needs_noise_rate)

@@ -34,3 +34,15 @@ def kl_divergence(
     """KL(softmax(logits) || softmax(reference_logits)) in nats (Eq. 8)."""
     log_probs = jax.nn.log_softmax(logits)
     return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(reference_logits))).sum(-1)
+
+
+def entropy(logits: Float[Array, "batch classes"]) -> Float[Array, "batch"]:
+    log_probs = jax.nn.log_softmax(logits)
+    return -(jnp.exp(log_probs) * log_probs).sum(-1)
+
+
+def prior_penalty(
+    mean_probs: Float[Array, "classes"], prior: Float[Array, "classes"]
+) -> Float[Array, ""]:
+    """KL(prior || a batch's mean prediction), which keeps one class from taking every tile."""
+    return optax.kl_divergence(jnp.log(jnp.maximum(mean_probs, 1e-12)), prior)

@@ -4,6 +4,12 @@ from collections.abc import Callable
 
 from jaxpath.methods.beit import BEiT
 from jaxpath.methods.cljr import CLJR
+from jaxpath.methods.cocorrecting import CoCorrecting
+from jaxpath.methods.coteaching import CoTeaching
+from jaxpath.methods.dividemix import DivideMix
+from jaxpath.methods.elr import ELR
+from jaxpath.methods.hsa_nrl import HSANRL
+from jaxpath.methods.joint_optim import JointOptimisation
 from jaxpath.methods.mixmae import MAE, MixMAE
 from jaxpath.methods.moco_v3 import MoCoV3
 from jaxpath.methods.protocol import Method
@@ -17,6 +23,12 @@ METHODS: dict[str, Callable[..., Method]] = {
     "rectify": Rectify,
     "standard": Standard,
     "cljr": CLJR,
+    "joint_optim": JointOptimisation,
+    "coteaching": CoTeaching,
+    "dividemix": DivideMix,
+    "cocorrecting": CoCorrecting,
+    "hsa_nrl": HSANRL,
+    "elr": ELR,
     "mixmae": MixMAE,
     "mae": MAE,
     "beit": BEiT,

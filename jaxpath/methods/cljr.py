@@ -21,12 +21,12 @@ from jaxpath.losses.classification import (
     negative_learning,
     soft_cross_entropy,
 )
+from jaxpath.methods.averaging import copy_of_student
 from jaxpath.methods.protocol import (
     EpochPlan,
     EpochStart,
     Method,
     Model,
-    Network,
     Outcome,
     Phase,
     Rows,
@@ -92,7 +92,7 @@ class CLJR(Method):
         networks = {"student": task.new_classifier()}
         if self.contrastive:
             networks["simsiam"] = simsiam_head(task, self.projection_width, task.optimizer())
-        teacher = Network(task.classifier, init=lambda _, earlier: earlier["student"])
+        teacher = copy_of_student(task)
         warmup_epochs = min(round(self.warmup_share * task.epochs), task.epochs - 1)
         warmup = Phase(
             "warmup",

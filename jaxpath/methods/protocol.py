@@ -6,6 +6,7 @@ of `Phase`s. `docs/architecture.md` shows how to write one.
 
 import abc
 import dataclasses
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
@@ -25,6 +26,8 @@ from jaxpath.errors import UserError
 from jaxpath.label_quality.assessment import Assessment
 from jaxpath.models.base import Images, Variables
 from jaxpath.models.classifier import Classifier
+
+logger = logging.getLogger(__name__)
 
 # Arrays by name that outlive a step, usually with a row for each training tile. Their shapes are
 # fixed and not empty: keep a subset of the tiles as a mask.
@@ -205,7 +208,7 @@ class Pretraining:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """All that a method knows of the experiment. It has no original labels and no noise rate.
+    """All that a method knows of the experiment. It has no original labels and no injected rate.
 
     Attributes:
         before_review: The earlier label where a reviewer has settled one, else -1.
@@ -224,6 +227,18 @@ class Task:
     strong: Augment
     dtype: Any
     pretraining: Pretraining
+    assumed_noise_rate: float | None = None
+
+    def noise_rate(self) -> float:
+        """The rate that the user assumes, or else the audit's estimate."""
+        if self.assumed_noise_rate is not None:
+            return self.assumed_noise_rate
+        if (rate := self.audit().rate) is None:
+            logger.warning(
+                "The audit cannot estimate the noise rate, so the labels are taken to be right. "
+                "Give a rate with --config.train.assumed_noise_rate."
+            )
+        return rate or 0.0
 
     @property
     def trusted(self) -> Bool[np.ndarray, "tiles"]:
@@ -252,6 +267,8 @@ class Task:
 class Method(abc.ABC):
     # Its runs also list their suspect labels.
     noise_robust: ClassVar[bool] = False
+    # It calls `Task.noise_rate`.
+    needs_noise_rate: ClassVar[bool] = False
     # Its image size, batch size and length follow from the data and the devices, unless set.
     sizes_itself: ClassVar[bool] = False
 

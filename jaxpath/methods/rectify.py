@@ -15,7 +15,7 @@ import scipy.special
 from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
-from jaxpath.batch_axis import global_mean, global_sum
+from jaxpath.batch_axis import global_mean
 from jaxpath.config.defaults import names_a_vit
 from jaxpath.data.tiles import Tiles
 from jaxpath.errors import require_shares
@@ -24,12 +24,12 @@ from jaxpath.label_quality.calibration import fit_temperature
 from jaxpath.label_quality.held_out import Mask
 from jaxpath.label_quality.noise_model import UNVERIFIED, Labels, Matrix, Scores
 from jaxpath.losses.classification import soft_cross_entropy
+from jaxpath.methods.averaging import averaged_teacher, copy_of_student
 from jaxpath.methods.protocol import (
     EpochPlan,
     EpochStart,
     Method,
     Model,
-    Network,
     Outcome,
     Phase,
     Step,
@@ -86,15 +86,16 @@ class Rectify(Method):
         return {"model.name": "densenet121", **({"train.learning_rate": 3e-4} if is_gentle else {})}
 
     def phases(self, task: Task) -> list[Phase]:
-        teacher = Network(task.classifier, init=lambda _, earlier: earlier["student"])
         phase = Phase(
             "train",
             task.epochs,
-            {"student": task.new_classifier(), "teacher": teacher},
+            {"student": task.new_classifier(), "teacher": copy_of_student(task)},
             functools.partial(self.loss, task),
             classifiers=["teacher"],
             before_epoch=functools.partial(self.plan_epoch, task),
-            after_step=functools.partial(self.update_teacher, len(task.labels)),
+            after_step=functools.partial(
+                averaged_teacher, tiles=len(task.labels), window=self.teacher_window
+            ),
             temperature=self.temperature,
         )
         return [phase]
@@ -134,14 +135,6 @@ class Rectify(Method):
         boosts = class_boosts(targets, self.rebalance)
         tables |= {"targets": targets.astype(np.float32), "boosts": boosts.astype(np.float32)}
         return EpochPlan({"train": draw_tiles(targets @ boosts, start.rng)}, tables)
-
-    def update_teacher(
-        self, tiles: int, models: Mapping[str, Model], step: Step
-    ) -> dict[str, Model]:
-        """The window grows with the run, so the teacher soon forgets its untrained head."""
-        stride = global_sum(step.batches["train"].mask) / tiles
-        momentum = 1 - stride / jnp.maximum(self.teacher_window * step.epoch, stride)
-        return {"teacher": models["teacher"].follow(models["student"], momentum)}
 
     def temperature(self, logits: Scores, tiles: Tiles, tables: Tables) -> float:
         likelihoods = label_likelihoods(tables["matrix"], tiles.labels, tiles.trusted)

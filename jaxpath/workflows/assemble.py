@@ -66,6 +66,7 @@ def build_trainer(
         strong=build_augment(augment.weak + augment.strong, augment),
         dtype=dtype,
         pretraining=_pretraining(config, start, channels=pretraining_tiles.store.shape[-1]),
+        assumed_noise_rate=train.assumed_noise_rate,
     )
     return Trainer(
         build_method(config).phases(task),

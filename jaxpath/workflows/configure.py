@@ -144,6 +144,10 @@ def _check_ranges(config: ConfigDict) -> None:
         if train.epochs
         else (train.mode == "finetune", "left unset, since train.epochs=0 makes no classifier"),
         "train.layer_decay": (0 < train.layer_decay <= 1, "above 0 and at most 1"),
+        "train.assumed_noise_rate": (
+            0 <= (train.assumed_noise_rate or 0) < 1,
+            "at least 0 and below 1",
+        ),
         "train.precision": _one_of(train.precision, PRECISIONS),
         "train.select": _one_of(train.select, get_args(Selection)),
     }

@@ -8,6 +8,7 @@ import pytest
 from numpy.linalg import norm
 
 from jaxpath import configure
+from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
 from jaxpath.evaluation.inference import Inference
 from jaxpath.methods import METHODS
@@ -17,7 +18,7 @@ from jaxpath.workflows.assemble import build_trainer
 
 QUICK = ("rectify", "cljr", "mixmae", "svcmc")
 EVERY_METHOD = [
-    name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in METHODS
+    name if name in QUICK else pytest.param(name, marks=pytest.mark.exhaustive) for name in METHODS
 ]
 
 
@@ -49,6 +50,18 @@ def test_it_learns_a_toy_task_and_stays_finite(finished):
     _, checkpoint = finished
     assert checkpoint.history[-1]["val_accuracy"] > 0.9
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoint.state))
+
+
+@pytest.mark.exhaustive
+def test_it_keeps_a_rare_class_of_clean_labels(trainer_on, toy_tiles, tmp_path):
+    """The audit finds no noise, so any noisy part is empty."""
+    many = toy_tiles(480)
+    kept = np.flatnonzero((many.labels == 0) | (np.arange(480) < 45))
+    tiles = Tiles.from_arrays(many.store[kept], many.labels[kept])
+    trainer = trainer_on(tiles, **{"train.assumed_noise_rate": None, "train.epochs": 6})
+    if trainer.phases[0].encoder:
+        pytest.skip("its training on labels is `standard`'s")
+    assert trainer.fit(tmp_path).history[-1]["val_accuracy"] > 0.9
 
 
 def test_pretraining_lowers_its_loss_and_hands_over_its_encoder(trainer, finished):
@@ -109,7 +122,7 @@ def test_a_step_on_two_devices_equals_the_step_on_one(trainer_on, toy_tiles):
         epoch += phase.epochs
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_learns_in_bfloat16_and_keeps_float32_state(trainer_on, toy_tiles, tmp_path):
     trainer = trainer_on(toy_tiles(190), **{"train.precision": "bfloat16"})
     checkpoint = dataclasses.replace(trainer, devices=Devices()).fit(tmp_path)
