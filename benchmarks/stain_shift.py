@@ -10,43 +10,27 @@ import argparse
 import collections
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
 
-import jaxpath
-from jaxpath.augment.stain import restain
-from jaxpath.data.batches import image_chunks
 from jaxpath.evaluation.bootstrap import estimate_accuracies
+from jaxpath.evaluation.perturbation import STAIN_SHIFTS, shifts
 from jaxpath.process import keep_freed_memory
-from jaxpath.workflows.evaluate import reopen_data
+from jaxpath.workflows.load import Run
+from jaxpath.workflows.run_folder import reopen_data
 from jaxpath.workflows.summaries import RECORD_FILE, read_record
-
-# The factors on haematoxylin and eosin.
-SHIFTS = {
-    "paler": (0.7, 0.7),
-    "darker": (1.3, 1.3),
-    "bluer": (1.3, 0.7),
-    "pinker": (0.7, 1.3),
-}
-Pixels = UInt8[np.ndarray, "tiles side side 3"]
-
-
-def restained(images: Pixels, factors: tuple[float, float]) -> Pixels:
-    shifted = jax.jit(restain)(images / np.float32(255), np.array([*factors, 1]), np.zeros(3))
-    return np.rint(255 * np.asarray(shifted)).astype(np.uint8)
 
 
 def hits_by_shift(folder: Path) -> tuple[dict[str, Bool[np.ndarray, " tiles"]], pd.Series]:
     """Which test tiles a run gets right under each shift, and the tiles' groups."""
-    run = jaxpath.load(folder)
+    run = Run(folder)
     data = reopen_data(folder, run.record, run.config.data.path)
-    tiles, inference = data.tiles("test"), run.inference(run.selected)
-    hits = {"none": inference.on_tiles(tiles).argmax(-1) == tiles.labels}
-    for shift, factors in SHIFTS.items():
-        chunks = (restained(each, factors) for each in image_chunks(tiles, inference.batch_size))
-        hits[shift] = inference.on_chunks(chunks).argmax(-1) == tiles.labels
+    tiles, inference, changes = data.tiles("test"), run.model.inference(), shifts(3)
+    hits = {
+        name: inference.on_tiles(tiles, change=changes[name]).argmax(-1) == tiles.labels
+        for name in ("unchanged", *STAIN_SHIFTS)
+    }
     return hits, data.rows.set_index("path")["group"][list(tiles.paths)]
 
 
@@ -66,7 +50,7 @@ def main() -> None:
 
     by_row = dict(zip(recipes, estimates, strict=True))
     for (variant, shift), estimate in by_row.items():
-        unshifted = by_row[variant, "none"]
+        unshifted = by_row[variant, "unchanged"]
         low, high = 100 * np.array(estimate.interval_over(unshifted))
         change = f"{100 * (estimate.mean - unshifted.mean):+.2f} [{low:+.2f}, {high:+.2f}]"
         print(f"{variant}, {shift}: {100 * estimate.mean:.2f}%, change {change}")

@@ -1,10 +1,12 @@
-"""Running one function on one device (`jax.jit`) or on several (`jax.pmap`).
+"""Running one function on one device (`jax.jit`) or on several (`jax.pmap`), on any hosts.
 
 Nothing else in the package knows how many devices there are.
 """
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -12,16 +14,31 @@ import numpy as np
 
 from jaxpath.batch_axis import BATCH_AXIS, on_one_device
 
+logger = logging.getLogger(__name__)
+
 Tree = TypeVar("Tree")
+
+DEVICE_FILES = Path("/dev")
+
+
+def _every_device() -> tuple[Any, ...]:
+    return tuple(sorted(jax.devices(), key=lambda device: (device.process_index, device.id)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    members: tuple[Any, ...] = dataclasses.field(default_factory=lambda: tuple(jax.local_devices()))
+    """`members` are ordered by process, and every process has as many."""
+
+    members: tuple[Any, ...] = dataclasses.field(default_factory=_every_device)
 
     @property
     def count(self) -> int:
         return len(self.members)
+
+    @property
+    def local(self) -> "Devices":
+        """Those of this process."""
+        return Devices(tuple(d for d in self.members if d.process_index == jax.process_index()))
 
     @property
     def on_accelerator(self) -> bool:
@@ -33,11 +50,27 @@ class Devices:
         return (256 if self.on_accelerator else 32) * self.count
 
     def __str__(self) -> str:
-        return f"{self.count} x {self.members[0].device_kind}"
+        processes = self.count // self.local.count
+        spread = f" in {processes} processes" if processes > 1 else ""
+        return f"{self.count} x {self.members[0].device_kind}{spread}"
+
+    def announce(self) -> "Devices":
+        logger.info("Devices: %s.", self)
+        if not self.on_accelerator and any(DEVICE_FILES.glob("nvidia[0-9]*")):
+            logger.warning(
+                "This machine has an NVIDIA GPU, but JAX is using the CPU. Install jaxpath[cuda], "
+                "and check the driver, JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
+            )
+        return self
 
     def padded_size(self, batch_size: int, parts: int = 1) -> int:
         """The fewest rows that hold a global batch and divide into `parts` on every device."""
         return batch_size + -batch_size % (self.count * parts)
+
+    def own_rows(self, rows: int) -> range:
+        """The rows of a padded global batch that this process reads."""
+        first, each = self.members.index(self.local.members[0]), rows // self.count
+        return range(first * each, (first + self.local.count) * each)
 
     def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
         """Compile `function(replicated, sharded, common)` with the batch axis bound.
@@ -54,7 +87,7 @@ class Devices:
 
     def replicate(self, tree: Tree) -> Tree:
         """Give each device its own copy of a tree."""
-        copies = () if self.count == 1 else (self.count,)
+        copies = () if self.count == 1 else (self.local.count,)
         return self._put(
             jax.tree.map(lambda leaf: np.tile(leaf, (*copies, *[1] * np.ndim(leaf))), tree)
         )
@@ -68,19 +101,16 @@ class Devices:
         )
 
     def shard(self, tree: Tree) -> Tree:
-        """Deal the rows of a batch among the devices."""
+        """Deal this process's rows of a batch among its devices."""
         if self.count > 1:
-            tree = jax.tree.map(lambda leaf: leaf.reshape(self.count, -1, *leaf.shape[1:]), tree)
+            count = self.local.count
+            tree = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), tree)
         return self._put(tree)
-
-    def unshard(self, rows: jax.Array) -> np.ndarray:
-        """Per-row results, back on the host as one batch."""
-        return np.asarray(rows) if self.count == 1 else np.concatenate(np.asarray(rows))
 
     def _put(self, tree: Tree) -> Tree:
         if self.count == 1:
             return jax.device_put(tree, self.members[0])
-        mesh = jax.sharding.Mesh(np.array(self.members), (BATCH_AXIS,))
+        mesh = jax.sharding.Mesh(np.array(self.local.members), (BATCH_AXIS,))
         return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(BATCH_AXIS)))
 
 

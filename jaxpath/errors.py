@@ -1,4 +1,4 @@
-"""The error for mistakes that a user can mend."""
+"""The errors that end a command without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -9,6 +9,10 @@ class UserError(Exception):
 
     The command line prints it without a traceback and exits with status 2.
     """
+
+
+class Terminated(SystemExit):
+    """SIGTERM during training, as `KeyboardInterrupt` is Ctrl-C."""
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
@@ -23,6 +27,14 @@ def require(holds: bool, key: str, value: object, expectation: str) -> None:
     """Refuse the setting `key` unless the condition on its value holds."""
     if not holds:
         raise UserError(f"{key} must be {expectation}, not {value!r}.")
+
+
+def require_known_format(place: object, kind: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise UserError(
+            f"{place} has {kind} format {version}, and this jaxpath reads up to {newest}. "
+            "Upgrade jaxpath."
+        )
 
 
 def require_positive(method: object, *names: str) -> None:

@@ -44,20 +44,18 @@ def _bar(description: str, total: float) -> Iterator[Advance]:
 
 @contextlib.contextmanager
 def _lines(description: str, total: float) -> Iterator[Advance]:
-    done = done_at_line = 0.0
-    time_of_line = time.monotonic()
+    done = first_amount = started = time_of_line = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, done_at_line, time_of_line
+        nonlocal done, first_amount, started, time_of_line
+        now = time.monotonic()
         if not done:  # The first amount also paid for start-up and compilation.
-            done_at_line, time_of_line = amount, time.monotonic()
+            first_amount, started, time_of_line = amount, now, now
         done += amount
-        elapsed = time.monotonic() - time_of_line
-        if elapsed >= SECONDS_BETWEEN_LINES and done_at_line < done < total:
-            left = datetime.timedelta(
-                seconds=round(elapsed * (total - done) / (done - done_at_line))
-            )
+        if now - time_of_line >= SECONDS_BETWEEN_LINES and first_amount < done < total:
+            seconds = round((now - started) * (total - done) / (done - first_amount))
+            left = datetime.timedelta(seconds=seconds)
             logger.info("%s: %.0f%%, about %s left", description, 100 * done / total, left)
-            done_at_line, time_of_line = done, time.monotonic()
+            time_of_line = now
 
     yield advance

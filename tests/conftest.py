@@ -38,6 +38,22 @@ def save_every_epoch():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def report_writer():
+    """A report takes longer than a toy run, so only the tests that ask for `reports` get one."""
+    from jaxpath.workflows import reporting
+
+    real = reporting.report
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reporting, "report", lambda *_: None)
+        yield real
+
+
+@pytest.fixture
+def reports(report_writer, monkeypatch):
+    monkeypatch.setattr("jaxpath.workflows.reporting.report", report_writer)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real tiles that docs/development.md describes."""

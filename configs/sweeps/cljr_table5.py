@@ -14,7 +14,6 @@ __all__ = ["get_config", "get_grid"]
 def get_grid() -> Grid:
     modules = ("history", "separation", "contrastive")
     rows = [
-        "",
         "history",
         "separation",
         "history, separation",
@@ -22,10 +21,9 @@ def get_grid() -> Grid:
         "separation, contrastive",
         ", ".join(modules),
     ]
-    variants = {row: {f"method.{name}": name in row for name in modules} for row in rows[1:]}
-    variants = {"none": {"method.name": "standard"}, **variants}
+    variants = {row: {f"method.{name}": name in row for name in modules} for row in rows}
     return Grid(
-        variants=variants,
+        variants={"none": {"method.name": "standard"}, **variants},
         axes={"data.noise.rate": (0.0, 0.05, 0.1, 0.2, 0.3, 0.4)},
         seeds=(1, 2, 3),
     )

@@ -9,9 +9,11 @@ from jaxpath.cli.commands import COMMANDS
 from jaxpath.config.files import bundled_configs, bundled_sweeps
 from jaxpath.errors import UserError, unknown_name
 
-_SWITCHES = ("--list",)  # Flags that take no value.
+_SWITCHES = ("--list", "--average-views")  # Flags that take no value.
 _OVERRIDES = "Any setting can be given as --config.KEY=VALUE, such as --config.%s."
 _DATA = "a folder of tiles or a manifest"
+_INPUT = "a tile, a folder or a manifest"
+_MODEL = "a run or an export"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -99,20 +101,70 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     audit.add_argument("data", metavar="PATH", help=_DATA)
     audit.add_argument("--out", metavar="DIR", required=True, help="where to write the results")
 
-    evaluate = command("evaluate", "Restore a run's checkpoint and score it.")
-    evaluate.add_argument("run", metavar="RUN")
-    evaluate.add_argument("--data", metavar="PATH", help=f"{_DATA}; default: the run's test split")
-    evaluate.add_argument("--out", metavar="DIR", help="where to write the results")
+    evaluate = command("evaluate", "Score a model, and write a report.")
+    _add_evaluate_options(evaluate)
 
-    predict = command("predict", "Classify tiles with a trained run.")
-    predict.add_argument("run", metavar="RUN")
-    predict.add_argument("inputs", metavar="INPUT", nargs="+", help="a tile, folder or manifest")
+    predict = command("predict", "Classify tiles and whole slides.")
+    predict.add_argument("run", metavar="RUN", help=_MODEL)
+    predict.add_argument("inputs", metavar="INPUT", nargs="+", help=f"{_INPUT}, or a slide")
     predict.add_argument("--out", metavar="PATH", required=True, help="a .csv file or a folder")
+    _add_slide_options(predict)
+
+    embed = command("embed", "Write tiles' features.", _OVERRIDES % "data.image_size=96")
+    embed.add_argument("model", metavar="RUN_OR_MODEL", help=f"{_MODEL}, a backbone or weights")
+    embed.add_argument("inputs", metavar="INPUT", nargs="+", help=_INPUT)
+    embed.add_argument("--out", metavar="PATH", required=True, help=".npz, .npy, .csv or a folder")
+
+    export = command("export", "Write a model that travels without its run, and that timm loads.")
+    export.add_argument("run", metavar="RUN")
+    export.add_argument("--out", metavar="DIR", required=True)
+    export.add_argument("--network", metavar="NAME", help="only this one of a method's two")
+
+    _add_tile_options(command("tile", "Cut slides into tiles, labelled by QuPath annotations."))
+    for shared in (train, audit, evaluate, predict, embed):
+        _add_cluster_options(shared)
 
     job = "Train a grid of settings, seeds and folds. Run it again to go on."
     _add_sweep_options(command("sweep", job, _OVERRIDES % "train.epochs=3"))
     _add_compare_options(command("compare", "Tabulate and plot finished runs."))
     return parser, subparsers.choices
+
+
+def _add_evaluate_options(evaluate: _Parser) -> None:
+    add = evaluate.add_argument
+    add("run", metavar="RUN", help=_MODEL)
+    add("--data", metavar="PATH", help=f"{_DATA}; default: the run's test split")
+    add("--out", metavar="DIR", help="where to write the results")
+    add("--positive", metavar="CLASS", help="of two classes, the one to detect")
+    add("--sensitivity", metavar="0.95", type=float, help="what its threshold must reach")
+    add("--pooling", choices=("mean", "max"), help="of tiles into slides and patients")
+    add("--average-views", action="store_true", help="over each tile's eight flips and turns")
+    add("--shift-tiles", metavar="256", type=int, help="to score restained and blurred too")
+
+
+def _add_tile_options(tile: _Parser) -> None:
+    add = tile.add_argument
+    add("slides", metavar="SLIDE", nargs="+", help="a slide, or a folder of them")
+    add("--out", metavar="DIR", required=True, help="where to write the tiles and manifest.csv")
+    add("--annotations", metavar="PATH", help="GeoJSON, or a folder; default: beside each slide")
+    add("--size", metavar="224", type=int, help="the tiles' side in pixels")
+    add("--microns-per-pixel", metavar="0.5", type=float, help="the tiles' resolution")
+    add("--least-cover", metavar="0.75", type=float, help="share of a tile that its class covers")
+    _add_slide_options(tile)
+
+
+def _add_slide_options(command: _Parser) -> None:
+    add = command.add_argument_group("whole slides").add_argument
+    add("--slide-microns-per-pixel", metavar="MPP", type=float, help="in place of the files' own")
+    add("--least-tissue", metavar="0.25", type=float, help="share of a tile; 0 keeps every tile")
+
+
+def _add_cluster_options(command: _Parser) -> None:
+    add = command.add_argument_group("several processes").add_argument
+    add("--cluster", choices=("slurm", "tpu"), help="find the others from this environment")
+    add("--coordinator", metavar="HOST:PORT", help="or name process 0, with the next two")
+    add("--processes", metavar="N", type=int)
+    add("--process-id", metavar="I", type=int)
 
 
 def _add_sweep_options(sweep: _Parser) -> None:

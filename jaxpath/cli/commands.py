@@ -12,6 +12,8 @@ from jaxpath.cli.summary import metrics_summary
 from jaxpath.config.overrides import configure_data
 from jaxpath.errors import UserError
 
+_SLIDE_OPTIONS = ("slide_microns_per_pixel", "least_tissue")
+
 
 def _train(given: Namespace) -> str:
     run = jaxpath.train(
@@ -19,7 +21,7 @@ def _train(given: Namespace) -> str:
     )
     if "test" not in run.metrics:
         return f"{run.folder} holds a pretrained encoder. Train from it with {run.as_weights}"
-    return f"{metrics_summary(run.metrics)}\nThe run is in {run.folder}."
+    return f"{metrics_summary(run.metrics)}\nThe run is in {run.folder}: see its report.html."
 
 
 def _check(given: Namespace) -> str:
@@ -32,12 +34,37 @@ def _audit(given: Namespace) -> str:
 
 
 def _evaluate(given: Namespace) -> str:
-    return metrics_summary(jaxpath.evaluate(given.run, given.data, given.out, given.overrides))
+    options = _options(given, "positive", "sensitivity", "pooling", "average_views", "shift_tiles")
+    metrics = jaxpath.evaluate(given.run, given.data, given.out, given.overrides, **options)
+    return metrics_summary(metrics)
 
 
 def _predict(given: Namespace) -> str:
-    table = jaxpath.predict(given.run, given.inputs, given.out, given.overrides)
+    options = _options(given, *_SLIDE_OPTIONS)
+    table = jaxpath.predict(given.run, given.inputs, given.out, given.overrides, **options)
     return f"Wrote {len(table):,} predictions to {given.out}."
+
+
+def _embed(given: Namespace) -> str:
+    tiles, width = jaxpath.embed(
+        given.model, given.inputs, given.out, given.overrides
+    ).features.shape
+    return f"Wrote {width:,} features for each of {tiles:,} tiles to {given.out}."
+
+
+def _export(given: Namespace) -> str:
+    _refuse_settings(given)
+    return f"The model is in {jaxpath.export(given.run, given.out, given.network)}."
+
+
+def _tile(given: Namespace) -> str:
+    _refuse_settings(given)
+    names = "annotations", "size", "microns_per_pixel", "least_cover", *_SLIDE_OPTIONS
+    manifest = jaxpath.tile(given.slides, given.out, **_options(given, *names))
+    labelled = (manifest["label"] != "").sum()
+    return (
+        f"{Path(given.out, 'manifest.csv')} lists {len(manifest):,} tiles, {labelled:,} labelled."
+    )
 
 
 def _sweep(given: Namespace) -> str:
@@ -77,6 +104,16 @@ def _compare(given: Namespace) -> str:
     return as_text(comparison) + written
 
 
+def _options(given: Namespace, *names: str) -> dict[str, Any]:
+    """Those that were given, so that the defaults stay the API's."""
+    return {name: value for name in names if (value := getattr(given, name)) is not None}
+
+
+def _refuse_settings(given: Namespace) -> None:
+    if given.overrides:
+        raise UserError(f"{given.command} takes no settings. See `jaxpath {given.command} --help`.")
+
+
 def _by_key(flags: list[tuple[str, list[str]]]) -> dict[str, Any]:
     """The values of a flag that may be repeated, joined where a key is."""
     return {key: [v for other, values in flags if other == key for v in values] for key, _ in flags}
@@ -88,6 +125,9 @@ COMMANDS: dict[str, Callable[[Namespace], str]] = {
     "audit": _audit,
     "evaluate": _evaluate,
     "predict": _predict,
+    "embed": _embed,
+    "export": _export,
+    "tile": _tile,
     "sweep": _sweep,
     "compare": _compare,
 }

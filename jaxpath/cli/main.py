@@ -1,13 +1,16 @@
 """The entry point of `jaxpath` and `launch.py`: a thin layer over the Python API."""
 
 import logging
+import os
 import sys
+import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
 import jaxpath
 from jaxpath.cli.arguments import parse_arguments
 from jaxpath.cli.commands import COMMANDS
-from jaxpath.errors import UserError
+from jaxpath.errors import Terminated, UserError
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -28,14 +31,37 @@ def main(words: Sequence[str] | None = None) -> int:
     logger.addHandler(_HANDLER)
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    has_peers = False
     try:
         arguments = parse_arguments(sys.argv[1:] if words is None else words)
         jaxpath.tune_process()
-        print(COMMANDS[arguments.command](arguments))
+        has_peers, is_leader = _join(arguments)
+        logger.setLevel(logging.INFO if is_leader else logging.ERROR)
+        result = COMMANDS[arguments.command](arguments)
+        print(result if is_leader else "", end="\n" * is_leader)
+        return 0
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return USER_ERROR
-    except KeyboardInterrupt:
-        print("Interrupted. Run the same command again to go on.", file=sys.stderr)
-        return INTERRUPTED
-    return 0
+        status, message = USER_ERROR, f"Error: {error}"
+    except (KeyboardInterrupt, Terminated) as stop:
+        status = getattr(stop, "code", INTERRUPTED)
+        message = "Stopped. Run the same command again to go on."
+    except Exception:
+        if not has_peers:
+            raise
+        status, message = 1, f"{traceback.format_exc()}Another process of the job may have died."
+    print(message, file=sys.stderr, flush=True)
+    if has_peers:
+        os._exit(status)  # A normal exit would wait for peers that are waiting for this one.
+    return status
+
+
+def _join(arguments: Namespace) -> tuple[bool, bool]:
+    """Join any cluster that the flags name. Return whether they do, and whether this one leads."""
+    names = "cluster", "coordinator", "processes", "process_id"
+    flags = {name: getattr(arguments, name, None) for name in names}
+    if set(flags.values()) == {None}:
+        return False, True
+    from jaxpath import cluster  # Here, to keep JAX out of `--help`.
+
+    cluster.join_cluster(flags.pop("cluster"), **flags)
+    return True, cluster.is_leader()

@@ -1,31 +1,42 @@
 """Results as the command line prints them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jaxpath.report.wording import METRIC_NAMES
-
-_SELECTIONS = {"last": "the last", "validation": "chosen on validation"}
+from jaxpath.report.wording import LEVEL_NAMES, METRIC_NAMES, SELECTIONS, with_interval
 
 
 def metrics_summary(metrics: Mapping[str, Any]) -> str:
+    return "\n".join(_lines(metrics))
+
+
+def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     test = metrics["test"]
-    lines = [f"Epoch {metrics['epoch']} on {test['n']:,} test tiles of {metrics['data']}:"]
-    lines += [f"  {name:<18} {_percent(test[key])}" for key, name in METRIC_NAMES.items()]
+    model = f"Epoch {metrics['epoch']}" if "epoch" in metrics else "The export"
+    yield f"{model} on {test['n']:,} test tiles of {metrics['data']}, with 95% intervals:"
+    for key, name in METRIC_NAMES.items():
+        reason = test["undefined"].get(key, "")
+        yield f"  {name:<18} {with_interval(test, key, 2)} {reason}".rstrip()
+    for level in ("slide", "patient"):
+        if figures := metrics.get(level):
+            yield f"By {LEVEL_NAMES[level]} ({figures['n']:,}): accuracy {_accuracy(figures)}"
+    if "threshold" in (point := test.get("operating_point", {})):
+        yield (
+            f"{metrics['scoring']['positive']} at a threshold of {point['threshold']:.3g}: "
+            f"sensitivity {with_interval(point, 'sensitivity')}, "
+            f"specificity {with_interval(point, 'specificity')}"
+        )
     for selection, other in metrics["selections"].items():
         if other["epoch"] != metrics["epoch"]:
-            accuracy = _percent(other["test"]["accuracy"])
-            lines.append(
-                f"At epoch {other['epoch']}, {_SELECTIONS[selection]}: accuracy {accuracy}"
-            )
+            when = f"At epoch {other['epoch']}, {SELECTIONS[selection]}"
+            yield f"{when}: accuracy {_accuracy(other['test'])}"
+    yield from metrics["cautions"]
     if metrics["leaky_split"]:
-        lines.append("Leaky: the data was split by tile, whatever its patient, slide or copies.")
-    lines += [f"Leak: {leak['message']}" for leak in metrics["leaks"]]
+        yield "Leaky: the data was split by tile, whatever its patient, slide or copies."
+    yield from (f"Leak: {leak['message']}" for leak in metrics["leaks"])
     if clean := metrics.get("test_leak_free"):
-        accuracy = _percent(clean["accuracy"])
-        lines.append(f"On the {clean['n']:,} leak-free test tiles: accuracy {accuracy}")
-    return "\n".join(lines)
+        yield f"On the {clean['n']:,} leak-free test tiles: accuracy {_accuracy(clean)}"
 
 
-def _percent(fraction: float | None) -> str:
-    return "undefined" if fraction is None else f"{fraction:.2%}"
+def _accuracy(figures: Mapping[str, Any]) -> str:
+    return with_interval(figures, "accuracy", 2)

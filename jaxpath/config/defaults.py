@@ -29,6 +29,7 @@ def base_config() -> ConfigDict:
     config.model.pool = ""
     config.model.mean = ()
     config.model.std = ()
+    config.model.remat = False
 
     config.augment = ConfigDict()
     config.augment.weak = ("flip", "turn")

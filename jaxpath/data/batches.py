@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 import grain
@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Int, UInt8
 from jaxpath.data.tiles import Tiles
 
 Element = TypeVar("Element")
+Result = TypeVar("Result")
 
-PREFETCHED_BATCHES = 4
+PREFETCHED_BATCHES = 3
 
 
 class Batch(NamedTuple):
@@ -32,23 +33,24 @@ class Batch(NamedTuple):
     trusted: Bool[Array, "batch"]
 
 
-def gather_batch(tiles: Tiles, positions: Int[np.ndarray, "tiles"], rows: int) -> Batch:
-    """The tiles at `positions`, padded to `rows` rows and still on the host."""
-    index = np.pad(positions, (0, rows - len(positions))).astype(np.int32)
-    mask = np.arange(rows) < len(positions)
+def gather_batch(tiles: Tiles, positions: Int[np.ndarray, "tiles"], rows: range) -> Batch:
+    """Some `rows` of the batch that holds the tiles at `positions` and then padding."""
+    real = positions[rows.start : rows.stop]
+    index = np.pad(real, (0, len(rows) - len(real))).astype(np.int32)
+    mask = np.arange(len(rows)) < len(real)
     trusted = tiles.before_review[index] >= 0
     return Batch._make([tiles.images(index), tiles.labels[index], index, mask, trusted])
 
 
 def epoch_batches(
-    tiles: Tiles, streams: Mapping[str, Int[np.ndarray, "_"]], batch_size: int, rows: int
+    tiles: Tiles, streams: Mapping[str, Int[np.ndarray, "_"]], batch_size: int, rows: range
 ) -> grain.MapDataset[dict[str, Batch]]:
-    """One element a step, holding a batch from each stream of tile positions.
+    """One element a step, holding `rows` of a batch from each stream of tile positions.
 
     A stream is spread evenly over the steps. A last batch of a tile or two would instead take a
     full-sized step on a poor gradient and wreck the BatchNorm statistics just before evaluation.
     """
-    steps = math.ceil(max(map(len, streams.values())) / batch_size)
+    steps = count_steps(streams, batch_size)
     if not steps:
         return grain.MapDataset.source([])
     parts = {name: np.array_split(order, steps) for name, order in streams.items()}
@@ -57,17 +59,13 @@ def epoch_batches(
     )
 
 
-def image_chunks(
-    tiles: Tiles, size: int
-) -> Iterator[UInt8[np.ndarray, "chunk height width channels"]]:
-    """Every tile once, in order, at most `size` at a time."""
-    for start in range(0, len(tiles), size):
-        yield tiles.images(np.arange(start, min(start + size, len(tiles))))
+def count_steps(streams: Mapping[str, Int[np.ndarray, "_"]], batch_size: int) -> int:
+    return math.ceil(max(map(len, streams.values())) / batch_size)
 
 
 def prefetched(
-    dataset: grain.MapDataset[Element], place: Callable[[Element], Element]
-) -> contextlib.closing[grain.DatasetIterator[Element]]:
-    """Iterate while a thread gathers the next elements and `place` puts them on the devices."""
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=PREFETCHED_BATCHES)
-    return contextlib.closing(iter(dataset.map(place).to_iter_dataset(options)))
+    dataset: grain.MapDataset[Element], work: Callable[[Element], Result], threads: int = 1
+) -> contextlib.closing[grain.DatasetIterator[Result]]:
+    """Iterate while threads do `work` on the next elements."""
+    options = grain.ReadOptions(threads, prefetch_buffer_size=threads + PREFETCHED_BATCHES)
+    return contextlib.closing(iter(dataset.map(work).to_iter_dataset(options)))

@@ -76,6 +76,19 @@ def identities(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(slide=rows["slide"].where(rows["slide"] != "", named_slides(rows["path"])))
 
 
+def sampling_units(rows: pd.DataFrame) -> pd.Series:
+    """What an interval resamples: each tile's patient, or else its slide, its group or itself.
+
+    `group` comes late because a copy among the training tiles can join two test slides into one,
+    so that it may vary with data.limit.
+    """
+    units = "tile:" + rows["path"]
+    for name in ("group", "slide", "patient"):
+        if name in rows:
+            units = units.where(rows[name] == "", f"{name}:" + rows[name])
+    return units
+
+
 def has_ids(rows: pd.DataFrame) -> pd.Series:
     """Whether each tile's patient or slide is known."""
     return (rows.reindex(columns=["patient", "slide"], fill_value="") != "").any(axis=1)

@@ -25,7 +25,7 @@ _PLAIN_TIFF = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _ALPHA = {tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA}
 _TOO_LARGE = (
     f"above the limit of {MAX_PIXELS:,} pixels for a tile; "
-    "cut a whole slide into tiles first (see 'Whole slides' in docs/images.md)"
+    "cut a whole slide into tiles first, with `jaxpath tile`"
 )
 
 Encoded = Path | bytes | UInt8[np.ndarray, "h w c"]

@@ -26,8 +26,9 @@ def map_tiles(task: Task[Result], table: TileTable) -> Iterator[Result]:
     """Yield `task`'s result for each tile in order, never computing far ahead of the consumer."""
     locations = table.rows["location"].tolist()
     done, seconds = 0, 0.0
+    is_on_disk = table.container is None or bool(table.container.files)
     while done < len(locations):
-        if seconds > _PROBE_SECONDS:
+        if seconds > _PROBE_SECONDS and is_on_disk:
             per_tile = seconds / done
             if per_tile * (len(locations) - done) > SECONDS_WORTH_WORKERS and _worker_count() > 1:
                 step = min(int(_SECONDS_PER_TASK / per_tile) + 1, _MAX_TILES_PER_TASK)

@@ -61,6 +61,7 @@ class PreparedData:
         preprocessing: How the images became `pixels`.
         description: The kind of source, for people.
         microns_per_pixel: The resolution of the source's tiles, before any resizing, if known.
+        tile_size: Their usual shorter side, in pixels.
         fingerprint: A hash of the source's labels, splits and groups, and the pixels in use.
         leaks: The patients, slides and copies that are in more than one split.
         leaky_split: Whether the split is by tile: on request, or as the source hides its groups.
@@ -74,6 +75,7 @@ class PreparedData:
     preprocessing: Preprocessing
     description: str
     microns_per_pixel: float | None
+    tile_size: int
     fingerprint: str
     leaks: list[Problem]
     leaky_split: bool
@@ -85,15 +87,19 @@ class PreparedData:
         """The labelled tiles of "train", "val" or "test". The last two may have none."""
         if split not in SPLITS:
             raise unknown_name("split", split, SPLITS)
-        labelled = labelled_rows(self.rows)
-        positions = np.flatnonzero((labelled["split"] == split) & ~is_excluded(labelled))
-        chosen = labelled.iloc[positions]
+        chosen = split_rows(self.rows, split)
         names = chosen.reindex(columns=["label", BEFORE_REVIEW], fill_value="")
         labels, before = (
             pd.Index(self.classes).get_indexer(pd.Index(names[column])).astype(np.int32)
             for column in names
         )
-        return Tiles(self.pixels, positions, labels, chosen["path"].tolist(), before)
+        return Tiles(self.pixels, chosen.index.to_numpy(), labels, chosen["path"].tolist(), before)
+
+
+def split_rows(rows: pd.DataFrame, split: str) -> pd.DataFrame:
+    """The saved rows behind a split's tiles, indexed by their place among the labelled rows."""
+    labelled = labelled_rows(rows).reset_index(drop=True)
+    return labelled[(labelled["split"] == split) & ~is_excluded(labelled)]
 
 
 def prepare_data(
@@ -299,6 +305,7 @@ def _assemble(
         preprocessing=preprocessing,
         description=table.description,
         microns_per_pixel=data.microns_per_pixel or table.microns_per_pixel,
+        tile_size=_own_size(facts, 1),
         fingerprint=_fingerprint(table, facts),
         leaks=leaks,
         leaky_split=False,

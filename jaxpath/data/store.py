@@ -185,6 +185,4 @@ def _save(
         np.lib.format.write_array_header_1_0(file, header)
         for part in parts:
             file.write(np.ascontiguousarray(part, dtype).view(np.uint8).data)
-        file.flush()
-        os.fsync(file.fileno())
     return np.asarray(np.load(path, mmap_mode="r"))

@@ -55,10 +55,12 @@ class Tiles:
 
     def sample(self, most: int) -> "Tiles":
         """At most so many of the tiles, always the same ones, in a shuffled order."""
-        chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
-        paths = [self.paths[position] for position in chosen.tolist()]
-        rows, labels = self.store_rows[chosen], self.labels[chosen]
-        return Tiles(self.store, rows, labels, paths, self.before_review[chosen])
+        return self.take(np.random.default_rng(0).choice(len(self), min(most, len(self)), False))
+
+    def take(self, positions: Int[np.ndarray, " k"]) -> "Tiles":
+        paths = [self.paths[position] for position in positions.tolist()]
+        rows, labels = self.store_rows[positions], self.labels[positions]
+        return Tiles(self.store, rows, labels, paths, self.before_review[positions])
 
     def images(self, positions: Int[np.ndarray, " k"]) -> UInt8[np.ndarray, "k h w channels"]:
         """A copy of the pixels at `positions`. Any thread may call it."""

@@ -37,7 +37,7 @@ class Estimate:
         return float(np.mean(list(self.by_seed.values())))
 
     def interval(self) -> Interval:
-        return _central(np.clip(self.mean + self.test_errors + _seed_errors(self.by_seed), 0, 1))
+        return central(np.clip(self.mean + self.test_errors + _seed_errors(self.by_seed), 0, 1))
 
     def interval_over(self, baseline: "Estimate") -> Interval:
         """The interval of the difference: paired by group, and by seed if both have the same."""
@@ -47,7 +47,7 @@ class Estimate:
         else:
             seed_errors = _seed_errors(self.by_seed) - _seed_errors(baseline.by_seed, stream=2)
         errors = self.test_errors - baseline.test_errors + seed_errors
-        return _central(np.clip(self.mean - baseline.mean + errors, -1, 1))
+        return central(np.clip(self.mean - baseline.mean + errors, -1, 1))
 
 
 def estimate_accuracies(
@@ -65,9 +65,8 @@ def estimate_accuracies(
     values = [np.ones(len(cells)), *(np.mean(list(hits.values()), axis=0) for hits in recipes)]
     sums = [np.bincount(cells, each, np.prod(shape)).reshape(shape) for each in values]
     totals = np.stack(sums, axis=1, dtype=np.float32)
-    errors = _score(_resampled(totals)) - _score(totals.sum(axis=0, dtype=float))
-    # The spread among few groups is itself uncertain, which turns normal errors into Student's.
-    errors *= np.sqrt(shape[0] / scipy.stats.chi2.ppf(_quantiles(0), shape[0] - 1))[:, None]
+    errors = _score(resampled(totals)) - _score(totals.sum(axis=0, dtype=float))
+    errors *= student_factors(len(totals))[:, None]
 
     sizes = np.bincount(strata)
     return [
@@ -76,9 +75,13 @@ def estimate_accuracies(
     ]
 
 
-def _resampled(
-    totals: Float[np.ndarray, "groups columns strata"],
-) -> Float[np.ndarray, "draws columns strata"]:
+def student_factors(groups: int) -> Float[np.ndarray, " draws"]:
+    """The spread among few groups is itself uncertain, which turns normal errors into Student's."""
+    return np.sqrt(groups / scipy.stats.chi2.ppf(_quantiles(0), groups - 1))
+
+
+def resampled(totals: Float[np.ndarray, "groups *sums"]) -> Float[np.ndarray, "draws *sums"]:
+    """The sums over each resample of the groups. The resamples depend only on their number."""
     rng, count = np.random.default_rng(0), len(totals)
     chunks = []
     for _ in range(DRAWS // _DRAWS_AT_ONCE):
@@ -107,6 +110,6 @@ def _quantiles(stream: int) -> Float[np.ndarray, " draws"]:
     return (np.random.default_rng([1, stream]).permutation(DRAWS) + 0.5) / DRAWS
 
 
-def _central(draws: Float[np.ndarray, " draws"]) -> Interval:
+def central(draws: Float[np.ndarray, " draws"]) -> Interval:
     low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return float(low), float(high)

@@ -1,17 +1,17 @@
 """Running trained classifiers over tiles, in batches of one shape."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 from jaxpath.augment.views import to_unit_range
-from jaxpath.data.batches import image_chunks
+from jaxpath.batch_axis import gather
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices, one_behind
 from jaxpath.methods.protocol import Model
@@ -19,11 +19,17 @@ from jaxpath.models.base import Variables
 from jaxpath.models.classifier import Classifier
 from jaxpath.progress import Advance, unreported
 
+Pixels = UInt8[np.ndarray, "tiles side side channels"]
+Positions = Int[np.ndarray, " tiles"]
+Results = Float[np.ndarray, "tiles width"]
+# Given some tiles' positions and a size, their pixels in chunks of that size; the last may be less.
+Reader = Callable[[Positions, int], Iterable[Pixels]]
+
 
 class Inference:
     """The mean logits or features of one or more sets of a classifier's variables.
 
-    A bare backbone has features only.
+    A bare backbone has features only. Each process reads its share, and all get every result.
     """
 
     def __init__(
@@ -37,41 +43,55 @@ class Inference:
         self._members = devices.replicate(list(members))
         self._forward = _compiled(module, output, devices)
         backbone = module.backbone if isinstance(module, Classifier) else module
-        self._width = module.num_classes if output == "logits" else backbone.features
-        self.batch_size = devices.inference_batch_size
+        self.width = module.num_classes if output == "logits" else backbone.features
 
     def on_tiles(
-        self, tiles: Tiles, advance: Advance = unreported
-    ) -> Float[np.ndarray, "tiles width"]:
-        return self.on_chunks(image_chunks(tiles, self.batch_size), advance)
-
-    def on_chunks(
         self,
-        chunks: Iterable[UInt8[np.ndarray, "chunk side side channels"]],
+        tiles: Tiles,
         advance: Advance = unreported,
-    ) -> Float[np.ndarray, "tiles width"]:
-        """The results for a stream of chunks, each of at most `batch_size` tiles."""
-        results = [np.empty((0, self._width), np.float32)]
-        for outputs, real_rows in one_behind(map(self._dispatch, chunks)):
-            results.append(self._devices.unshard(outputs)[:real_rows])
-            advance(real_rows)
-        return np.concatenate(results)
+        change: Callable[[Pixels], Pixels] = lambda images: images,
+    ) -> Results:
+        def read(positions: Positions, size: int) -> Iterator[Pixels]:
+            for start in range(0, len(positions), size):
+                yield change(tiles.images(positions[start : start + size]))
 
-    def _dispatch(
-        self, images: UInt8[np.ndarray, "chunk side side channels"]
-    ) -> tuple[jax.Array, int]:
-        padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
-        return self._forward(self._members, self._devices.shard(padded), None), len(images)
+        return self.collect(len(tiles), tiles.store.shape[1:], read, advance)
+
+    def collect(
+        self,
+        count: int,
+        shape: Sequence[int],
+        read: Reader,
+        advance: Advance = unreported,
+        into: Results | None = None,
+    ) -> Results:
+        """The results for `count` tiles of `shape`. Only a few batches of pixels are ever held."""
+        results = np.empty((count, self.width), np.float32) if into is None else into
+        size = self._devices.inference_batch_size
+        own, starts = self._devices.own_rows(size), range(0, count, size)
+        positions = np.add.outer(starts, own).ravel().astype(int)
+        chunks = iter(read(positions[positions < count], len(own)))
+
+        def dispatch(_: int) -> jax.Array:
+            padded = np.zeros((len(own), *shape), np.uint8)
+            chunk = next(chunks, padded)
+            padded[: len(chunk)] = chunk
+            return self._forward(self._members, self._devices.shard(padded), None)
+
+        for start, outputs in zip(starts, one_behind(map(dispatch, starts)), strict=True):
+            results[start : start + size] = self._devices.unreplicate(outputs)[: count - start]
+            advance(min(size, count - start))
+        return results
 
 
 @functools.lru_cache(maxsize=8)
 def _compiled(module: nn.Module, output: str, devices: Devices) -> Callable[..., jax.Array]:
     def forward(
         members: Sequence[Variables], images: UInt8[Array, "batch side side channels"], _: None
-    ) -> Float[Array, "batch width"]:
+    ) -> Float[Array, "global_batch width"]:
         outputs = [Model(module, member).infer(to_unit_range(images)) for member in members]
         if isinstance(module, Classifier):
             outputs = [getattr(each, output) for each in outputs]
-        return jnp.stack(outputs).mean(0)
+        return gather(jnp.stack(outputs).mean(0))
 
     return devices.compile(forward)

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import sklearn.metrics
 from jaxtyping import Bool, Float, Int
 
 PER_CLASS = ("precision", "recall", "specificity", "f1", "auroc")
+CONFIDENCE_BINS = 15
+
+Labels = Int[np.ndarray, " tiles"]
+Probabilities = Float[np.ndarray, "tiles classes"]
 
 
 def classification_metrics(
-    labels: Int[np.ndarray, "tiles"],
-    probs: Float[np.ndarray, "tiles classes"],
-    classes: Sequence[str],
+    labels: Labels, probs: Probabilities, classes: Sequence[str]
 ) -> dict[str, Any]:
     """Score predictions. The confusion matrix has a row for each true class.
 
@@ -29,14 +30,26 @@ def classification_metrics(
     }
     present = [figures for figures in per_class.values() if figures["n"]]
     macro = {key: _macro([figures[key] for figures in present]) for key in PER_CLASS}
-    return {
+    if present and macro["precision"] is None:
+        macro["precision"] = 0.0
+    overconfidence = np.bincount(confidence_bins(probs), probs.max(-1) - (predictions == labels))
+    figures = {
         "n": len(labels),
         "accuracy": _share(confusion.trace(), len(labels)),
         "balanced_accuracy": macro["recall"],
         **macro,
+        "calibration_error": _share(np.abs(overconfidence).sum(), len(labels)),
+    }
+    reason = "Only one class is present." if len(labels) else "There is nothing to score."
+    return figures | {
+        "undefined": {name: reason for name, value in figures.items() if value is None},
         "per_class": per_class,
         "confusion_matrix": confusion.tolist(),
     }
+
+
+def confidence_bins(probs: Probabilities) -> Labels:
+    return np.minimum(probs.max(-1) * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
 
 
 def _one_against_rest(
@@ -52,11 +65,24 @@ def _one_against_rest(
         "recall": _share(hits, actual.sum()),
         "specificity": _share((~actual & ~predicted).sum(), (~actual).sum()),
         "f1": _share(2 * hits, actual.sum() + predicted.sum()),
-        "auroc": float(sklearn.metrics.roc_auc_score(actual, scores)) if can_rank else None,
+        "auroc": _auroc(actual, scores) if can_rank else None,
     }
 
 
-def _share(part: int | np.integer, whole: int | np.integer) -> float | None:
+def _auroc(actual: Bool[np.ndarray, "tiles"], scores: Float[np.ndarray, "tiles"]) -> float:
+    return float(share_below(scores[actual], scores[~actual]).mean())
+
+
+def share_below(
+    scores: Float[np.ndarray, " tiles"], others: Float[np.ndarray, " others"]
+) -> Float[np.ndarray, " tiles"]:
+    """The share of `others` that each score outranks. Ties count half."""
+    ordered = np.sort(others)
+    ends = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    return ends / (2 * len(others) or np.nan)
+
+
+def _share(part: float | np.number, whole: int | np.integer) -> float | None:
     return float(part / whole) if whole else None
 
 

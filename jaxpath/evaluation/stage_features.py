@@ -68,8 +68,7 @@ def feature_reader(
     inference = Inference(StageStatistics(backbone, width), [nested], devices, "features")
 
     def features_at(rows: Int[np.ndarray, " rows"]) -> Blocks:
-        chunks = np.split(rows, range(inference.batch_size, len(rows), inference.batch_size))
-        features = inference.on_chunks(map(tiles.images, chunks), advance)
+        features = inference.on_tiles(tiles.take(rows), advance)
         if not np.isfinite(features).all():
             raise UserError("The encoder's features are not finite. Choose other model.weights.")
         return np.split(features, cuts, axis=1)

@@ -96,7 +96,7 @@ class CoCorrecting(Method):
         ]
 
     def plan_epoch(self, task: Task, stage: str, epochs: int, start: EpochStart) -> EpochPlan:
-        classes, tables = task.classifier.num_classes, {}
+        classes, tables = task.classifier.num_classes, dict[str, np.ndarray]()
         if stage == "warmup" and start.epoch == 0:
             tables["noise_rate"] = np.array(max(task.noise_rate(), LEAST_FORGOTTEN), np.float32)
             tables["label_logits"] = FIRST_LOGIT * np.eye(classes, dtype=np.float32)[task.labels]

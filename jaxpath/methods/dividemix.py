@@ -114,7 +114,8 @@ class DivideMix(Method):
     def divide(self, task: Task, start: EpochStart) -> EpochPlan:
         """Each network gets its peer's division. An epoch is one pass over the labelled part."""
         shares = np.bincount(task.labels, minlength=task.classifier.num_classes) / start.num_tiles
-        streams, tables = {}, {"prior": shares.astype(np.float32)}
+        streams: dict[str, np.ndarray] = {}
+        tables: dict[str, np.ndarray] = {"prior": shares.astype(np.float32)}
         for name in PEERS:
             log_probs = scipy.special.log_softmax(start.score(OTHER[name], "logits"), axis=-1)
             losses = -log_probs[np.arange(start.num_tiles), task.labels].astype(float)

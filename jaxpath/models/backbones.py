@@ -54,11 +54,11 @@ def build_backbone(name: str, dtype: DTypeLike = jnp.float32) -> Backbone:
 
 
 def describe(backbone: Backbone) -> dict[str, Any]:
-    """Everything but the dtype, as JSON values."""
+    """What it computes, and not how, as JSON values."""
     (family,) = (name for name, kind in FAMILIES.items() if isinstance(backbone, kind))
     description: dict[str, Any] = {"family": family}
     for field in dataclasses.fields(backbone):
-        if field.name not in ("dtype", "name", "parent"):
+        if field.name not in ("dtype", "remat", "name", "parent"):
             value = getattr(backbone, field.name)
             description[field.name] = list(value) if isinstance(value, tuple) else value
     return description

@@ -23,9 +23,13 @@ Variables: TypeAlias = dict[str, Any]
 
 
 class Backbone(nn.Module, kw_only=True):
-    """Images to features, computed in `dtype` from float32 variables."""
+    """Images to features, computed in `dtype` from float32 variables.
+
+    With `remat`, the gradient recomputes each block's activations instead of keeping them.
+    """
 
     dtype: DTypeLike = jnp.float32
+    remat: bool = False
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
 
@@ -58,6 +62,13 @@ class Backbone(nn.Module, kw_only=True):
     def normalise(self, images: Images) -> FeatureMap:
         """A grey image's channel is broadcast to three."""
         return (images - jnp.array(self.mean)) / jnp.array(self.std)
+
+    @nn.nowrap
+    def run_block(self, block: nn.Module, *arrays: Any, **static: Any) -> Any:
+        def run(block: nn.Module, *arrays: Any) -> Any:
+            return block(*arrays, **static)
+
+        return (nn.remat(run) if self.remat else run)(block, *arrays)
 
     def feature_map(self, images: Images, mask: Mask = None, *, train: bool) -> FeatureMap:
         """The last activations, before pooling."""

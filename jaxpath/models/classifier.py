@@ -42,7 +42,7 @@ class Classifier(nn.Module):
             logits = neighbour_logits(x, voters["features"], voters["labels"], self.num_classes)
             return Outputs(features, logits)
         if self.probe:
-            x = features = jax.lax.stop_gradient(features)
+            x = features = jax.lax.stop_gradient(features) if train else features
             x = Standardiser(name="standardise")(x, mask, train=train)
         if self.head == "mlp":
             x = nn.gelu(nn.Dense(x.shape[-1], name="hidden")(x), approximate=False)

@@ -96,7 +96,7 @@ class DenseNet(ConvNet):
         for block, depth in enumerate(self.depths, start=1):
             for index in range(1, depth + 1):
                 layer = DenseLayer(self.growth, name=f"block{block}_{index}")
-                features = layer(features, mask, train=train)
+                features = self.run_block(layer, features, mask, train=train)
             if block < len(self.depths):
                 features = Transition(name=f"transition{block}")(features, mask, train=train)
         return features.activate("final_norm")

@@ -106,5 +106,8 @@ class Standardiser(nn.Module):
             mean.value += share * gap
             earlier = variance.value + share * gap**2
             variance.value = (1 - share) * earlier + share * batch.variance
-        floor = VARIANCE_FLOOR * variance.value.mean() + EPSILON
-        return (x - mean.value) * jax.lax.rsqrt(variance.value + floor)
+        return (x - mean.value) * standardising_scale(variance.value)
+
+
+def standardising_scale(variance: Float[Array, " channels"]) -> Float[Array, " channels"]:
+    return jax.lax.rsqrt(variance + (VARIANCE_FLOOR * variance.mean() + EPSILON))

@@ -62,10 +62,11 @@ class ResNet(ConvNet):
         x = Stem(self.width, self.dtype, self.stem == "deep", name="stem")(x, mask, train=train)
         for stage, depth in enumerate(self.depths):
             for index in range(depth):
-                x = ResidualBlock(
+                block = ResidualBlock(
                     width=self.width * 2**stage,
                     stride=2 if stage > 0 and index == 0 else 1,
                     bottleneck=self.bottleneck,
                     name=f"stage{stage + 1}_{index}",
-                )(x, mask, train=train)
+                )
+                x = self.run_block(block, x, mask, train=train)
         return x

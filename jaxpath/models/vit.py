@@ -130,7 +130,7 @@ class ViT(Backbone):
             x = jnp.take_along_axis(x, kept[..., None], axis=1)
         x = jnp.concatenate([jnp.broadcast_to(self.prefix, (len(x), *self.prefix.shape)), x], 1)
         for block in self.block[:-1]:
-            x = block(x)
+            x = self.run_block(block, x)
         return self.final_norm(self.block[-1](x, wanted))
 
     def feature_map(self, images: Images, mask: Mask = None, *, train: bool) -> FeatureMap:

@@ -54,8 +54,12 @@ def plan_backbone(model: ConfigDict, image_size: int) -> Backbone:
 
 def initial_variables(backbone: Backbone, source: str, key: PRNGKeyArray) -> Variables:
     """The variables in `source`, as `resolve_weights` gives it; `key` seeds random ones."""
-    arrays = _read(_open(source, backbone), backbone) if source else _draw(backbone, key)
-    return jax.device_put(unflatten_dict(arrays))
+    variables = read_variables(backbone, source) if source else unflatten_dict(_draw(backbone, key))
+    return jax.device_put(variables)
+
+
+def read_variables(backbone: Backbone, source: str) -> Variables:
+    return unflatten_dict(_read(_open(source, backbone), backbone))
 
 
 def plan_from_donor(

@@ -1,28 +1,21 @@
 """The page on which a pathologist reviews suspect labels: one HTML file that needs no network."""
 
-import base64
 import hashlib
-import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 from jaxtyping import UInt8
-from PIL import Image
 
-from jaxpath.atomic import write_text
+from jaxpath.report.pages import holds_no_other, tile_url, write_page
 
 REVIEW_FILE = "review.html"
 FEWEST_SUSPECTS, MOST_SUSPECTS = 50, 1000
 EXAMPLES_OF_A_CLASS, MOST_EXAMPLES = 6, 720
-LARGEST_SIDE = 256
 ROWS_OF_A_TABLE = 15
-_MARK = '<meta name="generator" content="jaxpath review">'
 
-Pixels = UInt8[np.ndarray, "h w channels"]
 Store = UInt8[np.ndarray, "tiles h w channels"]
 
 
@@ -57,12 +50,9 @@ def write_review(
         "examples": _with_images(_examples(issues, suspects)[["path", "label"]], pixels),
         "earlier": earlier.to_dict("records"),
     }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxpath.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = templates.get_template("review.html").render(
+    write_page(
+        path,
+        "review.html",
         summary=summary,
         verdict=verdict,
         content=content,
@@ -70,12 +60,10 @@ def write_review(
         confusions=_confusions(summary)[:ROWS_OF_A_TABLE],
         rankings={kind: summary[f"{kind}s"][:ROWS_OF_A_TABLE] for kind in ("slide", "patient")},
     )
-    write_text(path, page)
 
 
 def is_replaceable(path: Path) -> bool:
-    """Whether `path` is free, or holds an earlier page."""
-    return not path.exists() or (path.is_file() and _MARK.encode() in path.read_bytes())
+    return holds_no_other(path, "review")
 
 
 def _examples(issues: pd.DataFrame, suspects: pd.DataFrame) -> pd.DataFrame:
@@ -95,15 +83,7 @@ def _examples(issues: pd.DataFrame, suspects: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_images(tiles: pd.DataFrame, pixels: Store) -> list[Any]:
-    return tiles.assign(image=[_data_url(pixels[i]) for i in tiles.index]).to_dict("records")
-
-
-def _data_url(pixels: Pixels) -> str:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=90, subsampling=0 if image.width <= 128 else 2)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return tiles.assign(image=[tile_url(pixels[i]) for i in tiles.index]).to_dict("records")
 
 
 def _confusions(summary: Mapping[str, Any]) -> list[tuple[float, str, str]]:

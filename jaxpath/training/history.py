@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tensorboardX
 
+from jaxpath import cluster
 from jaxpath.atomic import write_text
 from jaxpath.training.checkpoints import Record
 
@@ -31,13 +32,18 @@ class HistoryWriter:
     def __init__(self, folder: Path, restored: Sequence[Record], total_epochs: int) -> None:
         self._path = folder / HISTORY_FILE
         self._total_epochs = total_epochs
-        write_text(self._path, "".join(map(_line, restored)))
-        self._events = tensorboardX.SummaryWriter(str(folder), purge_step=len(restored) + 1)
+        self._events = None
+        if cluster.is_leader():
+            write_text(self._path, "".join(map(_line, restored)))
+            self._events = tensorboardX.SummaryWriter(str(folder), purge_step=len(restored) + 1)
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
 
     def write(self, record: Record) -> None:
+        if not self._events:
+            return
         with self._path.open("a", encoding="utf-8") as file:
             file.write(_line(record))
         for name, value in record.items():
@@ -52,6 +58,12 @@ class HistoryWriter:
             record["phase"],
             ", ".join(figures),
         )
+
+
+def read_history(folder: Path) -> list[Record]:
+    """Every whole line: a job that is running, or was killed, may have left half of one."""
+    path = folder / HISTORY_FILE
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
 def _line(record: Record) -> str:

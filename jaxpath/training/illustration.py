@@ -21,7 +21,7 @@ def illustrate(
     if phase.illustrate is None:
         return {}
     tiles = tiles.sample(TILES_SHOWN)
-    batch = gather_batch(tiles, np.arange(len(tiles)), len(tiles))
+    batch = gather_batch(tiles, np.arange(len(tiles)), range(len(tiles)))
     step = Step({"train": batch}, {}, jnp.zeros(()), jax.random.key(0))
     models = {
         name: Model(phase.networks[name].module, variables)

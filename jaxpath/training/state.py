@@ -1,5 +1,7 @@
 """Everything that training changes, as one pytree, and how it passes from phase to phase."""
 
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.struct
@@ -22,6 +24,21 @@ class TrainState(flax.struct.PyTreeNode):
     @classmethod
     def empty(cls) -> "TrainState":
         return cls(np.zeros((), np.int32), {}, {}, {})
+
+
+@dataclasses.dataclass(frozen=True)
+class Midway:
+    """An epoch under way.
+
+    Attributes:
+        streams: Its order of tiles, which may have come from networks that have since changed.
+        sums: For each metric so far, its total and its count.
+    """
+
+    streams: Mapping[str, Int[np.ndarray, "_"]]
+    seconds: float
+    steps_done: int = 0
+    sums: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
 
 
 def enter_phase(

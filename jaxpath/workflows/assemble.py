@@ -52,7 +52,8 @@ def build_trainer(
     pretraining_tiles = (pretraining_tiles or train_tiles).without_labels()
     start = start or starting_point(config.model, config.data.image_size)
     dtype = jnp.dtype(choose_precision(config, devices))
-    classifier = build_classifier(config, start.backbone.copy(dtype=dtype), num_classes)
+    backbone = start.backbone.copy(dtype=dtype, remat=config.model.remat)
+    classifier = build_classifier(config, backbone, num_classes)
     rate_share = functools.partial(_rate_share, classifier, train.layer_decay)
     task = Task(
         labels=train_tiles.labels,

@@ -9,9 +9,11 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from jaxpath import cluster
 from jaxpath.config.overrides import flatten
 from jaxpath.data.corrections import apply_corrections, is_excluded
 from jaxpath.data.prepare import Use, prepare_data
+from jaxpath.data.sources.in_memory import Data, as_source
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
 from jaxpath.errors import UserError
@@ -31,16 +33,16 @@ AUDITING = Use(smallest_image=SMALLEST_IMAGE)
 
 
 def audit(
-    data: str | Path, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+    data: Data, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> AuditReport:
     """Judge every label by a classifier that has not seen its slide, patient or copies.
 
     Args:
-        data: A folder or a manifest.
+        data: A folder, a manifest, a data frame, or images and their labels.
         out: A folder for audit.json, label_issues.csv and review.html.
         overrides: `data.*` and `model.*` settings by dotted key, such as `data.corrections`.
     """
-    config = _configure(data, flatten(overrides or {}))
+    config = _configure(as_source(data), flatten(overrides or {}))
     folder = None if out is None else _results_folder(Path(out).expanduser())
     earlier = judging.earlier_review(config.data)
     prepared = prepare_data(ConfigDict({**config.data.to_dict(), "corrections": ""}), AUDITING)
@@ -54,7 +56,7 @@ def audit(
     variables = start.variables(jax.random.key(config.seed))
     logger.info("Auditing with %s, weights %s.", config.model.name, start.source or "random")
     tiles = Tiles.unlabelled(prepared.pixels, rows.index.to_numpy(), rows["path"].tolist())
-    embedding = embed_tiles(start.backbone, variables, tiles, Devices())
+    embedding = embed_tiles(start.backbone, variables, tiles, Devices().announce())
     if (rows["split"] == "train").all():
         rows["split"] = ""
     score = functools.partial(judging.hold_out, rows, embedding, prepared.classes)
@@ -66,7 +68,7 @@ def audit(
         encoder={"name": config.model.name, "weights": start.source},
     )
     if folder:
-        report.write(folder, prepared.pixels, earlier)
+        cluster.by_leader(report.write, folder, prepared.pixels, earlier)
     return report
 
 

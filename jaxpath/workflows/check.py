@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import os
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from jaxpath.data import findings
 from jaxpath.data.groups import find_leaks, hidden_leaks, with_groups
 from jaxpath.data.problems import Problem, counted, some_of
 from jaxpath.data.sources import read_source
+from jaxpath.data.sources.in_memory import Data, as_source
 from jaxpath.data.splits import assign_splits, check_split_settings
 from jaxpath.data.store import Store
 from jaxpath.data.table import GROUPS, SPLITS
@@ -88,15 +88,15 @@ class CheckReport:
                 yield f"  and {more:,} more: --out DIR writes them all to DIR/check.json"
 
 
-def check(data: ConfigDict | str | Path, out: str | Path | None = None) -> CheckReport:
+def check(data: ConfigDict | Data, out: str | Path | None = None) -> CheckReport:
     """Read every tile of a data set and report all of its faults at once.
 
     Args:
-        data: A folder or manifest, or the `data` section of a config.
+        data: Anything that `train` takes as data, or the `data` section of a config.
         out: A folder to write check.json in.
     """
     if not isinstance(data, ConfigDict):
-        path, data = os.fspath(data), data_defaults()
+        path, data = as_source(data), data_defaults()
         data.path = path
     if out is not None:
         _make_folder(Path(out))

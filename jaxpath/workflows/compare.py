@@ -15,7 +15,7 @@ from jaxpath.evaluation.summary import Summary
 from jaxpath.report.curves import learning_curves, noise_curves
 from jaxpath.report.figures import save_figure
 from jaxpath.report.tables import FORMATS
-from jaxpath.workflows.load import Inputs, listed
+from jaxpath.workflows.predictor import Paths, listed
 from jaxpath.workflows.run_folder import CONFIG_FILE
 from jaxpath.workflows.summaries import cell_record, is_record, read_record, summarise
 from jaxpath.workflows.sweep_folder import planned_cells
@@ -26,7 +26,7 @@ _CSV_ENDING = b",seconds,loss,val_loss,leaky"
 
 
 def compare(
-    runs: Inputs,
+    runs: Paths,
     out: str | Path | None = None,
     *,
     baseline: str | None = None,

@@ -1,33 +1,22 @@
-"""A trained run, opened for use."""
+"""`load`: open a run or an export."""
 
 import functools
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-from jaxpath.config.overrides import reading_settings
-from jaxpath.data.decoding import decode_chunks
-from jaxpath.data.sources import find_tiles
-from jaxpath.devices import Devices
 from jaxpath.errors import UserError
-from jaxpath.evaluation.inference import Inference
 from jaxpath.methods.pretraining import ENCODER
 from jaxpath.models.base import Variables
-from jaxpath.progress import progress
-from jaxpath.training.checkpoints import Checkpoints, Snapshot
-from jaxpath.training.loop import CHECKPOINT_FOLDER
+from jaxpath.training.checkpoints import CHECKPOINT_FOLDER, Snapshot, read_snapshots
 from jaxpath.workflows.configure import build_classifier
-from jaxpath.workflows.results import prediction_table, probabilities, read_metrics
+from jaxpath.workflows.export_folder import is_export, read_export
+from jaxpath.workflows.predictor import Encoder, Features, Inputs, Predictor
+from jaxpath.workflows.results import read_metrics
 from jaxpath.workflows.run_folder import METRICS_FILE, RunRecord
-
-Inputs = str | Path | Sequence[str | Path]
-
-
-def listed(inputs: Inputs) -> list[str]:
-    return [str(inputs)] if isinstance(inputs, str | Path) else [str(each) for each in inputs]
 
 
 class Run:
@@ -43,16 +32,14 @@ class Run:
         self.record = RunRecord.read(self.folder)
         self.config = self.record.config
         self.classes = self.record.classes
-        kept = {}
-        if (self.folder / CHECKPOINT_FOLDER).is_dir():
-            with Checkpoints(self.folder / CHECKPOINT_FOLDER) as checkpoints:
-                kept = checkpoints.snapshots()
+        kept = read_snapshots(self.folder / CHECKPOINT_FOLDER)
         if not kept:
             stage = "pretraining" if self.config.pretrain.epochs else "first epoch"
             raise UserError(
                 f"{folder} has no checkpoint of a model: its {stage} has not ended, or they were "
                 "removed."
             )
+        self.epochs_done = max(snapshot.epoch for snapshot in kept.values())
         self.pretrained = kept.pop("pretrained", None)
         self.snapshots = kept
 
@@ -62,24 +49,33 @@ class Run:
         return read_metrics(self.folder / METRICS_FILE)
 
     def predict(self, inputs: Inputs, overrides: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """Classify the tiles in image files, folders and manifests, one row a tile.
+        """See `Predictor.predict`."""
+        return self.model.predict(inputs, overrides)
 
-        Args:
-            overrides: How to read the inputs, such as `{"data.columns.path": "picture"}`.
-        """
-        table = find_tiles(listed(inputs), reading_settings("", overrides))
-        inference = self._selected_inference
-        chunks = decode_chunks(table, self.record.preprocessing, inference.batch_size)
-        with progress("Predicting", len(table.rows)) as advance:
-            probs = probabilities(inference.on_chunks(chunks, advance))
-        # A subfolder may name a slide or a batch, which is no label.
-        labels = table.rows["label"].where(table.rows["label"].isin(self.classes), "")
-        return prediction_table(table.rows["path"], labels, probs, self.classes)
+    def embed(self, inputs: Inputs, overrides: Mapping[str, Any] | None = None) -> Features:
+        return self.encoder.embed(inputs, overrides)
 
-    def inference(self, snapshot: Snapshot) -> Inference:
-        """The model of one epoch. It runs in float32, whatever it was trained in."""
-        module = build_classifier(self.config, self.record.backbone, len(self.classes))
-        return Inference(module, list(snapshot.networks.values()), Devices())
+    @functools.cached_property
+    def model(self) -> Predictor:
+        return self.model_at(self.selected)
+
+    @property
+    def encoder(self) -> Encoder:
+        """The classifier's, or if the run only pretrains, the pretrained one."""
+        if self.snapshots:
+            return self.model.encoder
+        return Encoder(self.record.backbone, self.backbone_variables(), self.record.preprocessing)
+
+    def model_at(self, snapshot: Snapshot) -> Predictor:
+        return Predictor(
+            self.config.model.name,
+            self.classes,
+            build_classifier(self.config, self.record.backbone, len(self.classes)),
+            snapshot.networks,
+            self.record.preprocessing,
+            self.record.tile_size,
+            self.config.data.microns_per_pixel,
+        )
 
     @property
     def selected(self) -> Snapshot:
@@ -100,14 +96,15 @@ class Run:
         """The encoder as pretraining left it, which has seen no label, or else the classifier's."""
         if self.pretrained:
             return self.pretrained.networks[ENCODER]
-        classifier = next(iter(self.selected.networks.values()))
-        return {name: tree["backbone"] for name, tree in classifier.items() if "backbone" in tree}
-
-    @functools.cached_property
-    def _selected_inference(self) -> Inference:
-        return self.inference(self.selected)
+        return self.model.encoder.variables
 
 
-def load(run: str | Path | Run) -> Run:
-    """Open a run folder, to predict with its model or read its results."""
-    return run if isinstance(run, Run) else Run(run)
+Trained: TypeAlias = str | Path | Run | Predictor
+
+
+def load(run: Trained) -> Run | Predictor:
+    """Open a run or an export. Both have `classes`, `predict` and `embed`."""
+    if isinstance(run, Run | Predictor):
+        return run
+    folder = Path(run).expanduser()
+    return read_export(folder) if is_export(folder) else Run(run)

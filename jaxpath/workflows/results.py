@@ -24,13 +24,18 @@ def probabilities(logits: Float[np.ndarray, "tiles classes"]) -> Float[np.ndarra
 
 def prediction_table(
     paths: Iterable[str],
-    labels: Iterable[str],
+    labels: Iterable[str] | str,
     probs: Float[np.ndarray, "tiles classes"],
     classes: Sequence[str],
 ) -> pd.DataFrame:
     columns = [list(paths), np.array(classes)[probs.argmax(-1)], probs.max(-1), *probs.T]
     names = [*_COLUMNS, *(f"p_{name}" for name in classes)]
-    table = pd.DataFrame({**dict(zip(names, columns, strict=True)), "label": list(labels)})
+    table = pd.DataFrame(
+        {
+            **dict(zip(names, columns, strict=True)),
+            "label": labels if isinstance(labels, str) else list(labels),
+        }
+    )
     return table.drop(columns="label") if (table["label"] == "").all() else table
 
 
@@ -51,10 +56,14 @@ def require_replaceable(path: Path) -> None:
             raise UserError(f"{path} holds more than earlier results. Choose another --out.")
 
 
-def _holds_predictions(path: Path) -> bool:
+def header_of(path: Path) -> list[str]:
     try:
-        names = pd.read_csv(path, nrows=0).columns.tolist()
+        return pd.read_csv(path, nrows=0).columns.tolist()
     except ValueError:
-        return False
-    others = names[len(_COLUMNS) :]
-    return names == _COLUMNS + others and all(n == "label" or n.startswith("p_") for n in others)
+        return []
+
+
+def _holds_predictions(path: Path) -> bool:
+    names = header_of(path)
+    others = [name for name in names if name in ("label", "tiles") or name.startswith("p_")]
+    return names == _COLUMNS + others

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from jaxpath import cluster
 from jaxpath.data.prepare import PreparedData
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
@@ -53,7 +54,7 @@ class RunAudit:
         if self.start.source or (self.folder / REVIEW_FILE).exists():
             return
         with progress("Scoring the labels", len(self._rows)) as advance:
-            logits = run.inference(run.selected).on_tiles(self._tiles, advance)
+            logits = run.model.inference().on_tiles(self._tiles, advance)
 
         def score(some: Mask) -> HeldOut:
             return HeldOut(logits[some], np.ones(some.sum(), bool))
@@ -86,5 +87,6 @@ class RunAudit:
             data=self.config.data.path,
             encoder={"name": self.config.model.name, "weights": self.start.source},
         )
-        report.write(self.folder, self.data.pixels, judging.earlier_review(self.config.data))
+        earlier = judging.earlier_review(self.config.data)
+        cluster.by_leader(report.write, self.folder, self.data.pixels, earlier)
         logger.info("%s\nSee %s.", report.summary(), self.folder / ISSUES_FILE)

@@ -1,6 +1,7 @@
 """A run's folder: its file names, its `config.json`, and who may write to it."""
 
 import contextlib
+import copy
 import dataclasses
 import importlib.metadata
 import json
@@ -15,17 +16,19 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 import jaxpath
+from jaxpath import cluster
 from jaxpath.atomic import write_json
 from jaxpath.config.defaults import base_config
 from jaxpath.config.overrides import flatten
 from jaxpath.data.corrections import corrections_digest
 from jaxpath.data.groups import identities
+from jaxpath.data.prepare import PreparedData, prepare_data, with_inherited_leaks
 from jaxpath.data.preprocessing import Preprocessing
 from jaxpath.data.sources.tables import read_table
-from jaxpath.errors import UserError
+from jaxpath.errors import UserError, require_known_format
 from jaxpath.models.backbones import describe, from_description
 from jaxpath.models.base import Backbone
-from jaxpath.workflows.configure import configure
+from jaxpath.workflows.configure import configure, data_use
 from jaxpath.workflows.results import read_metrics
 
 FORMAT_VERSION = 1
@@ -35,12 +38,11 @@ SPLITS_FILE = "splits.csv"
 INHERITED_FILE = "inherited.csv"
 METRICS_FILE = "metrics.json"
 PREDICTIONS_FILE = "predictions.csv"
-FIGURE_FOLDER = "figures"
 
 # A scheduler or a shell often opens its log in the run's folder before the run starts.
 LOG_SUFFIXES = (".log", ".out", ".err")
-# These files are known by their content, not by their paths.
-MOVABLE = {"data.path", "data.corrections"}
+# These may change on resuming: files are known by their content, and remat alters no result.
+MOVABLE = {"data.path", "data.corrections", "model.remat"}
 ELSEWHERE = "Choose another --workdir. Nothing was changed."
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
@@ -53,6 +55,7 @@ class RunRecord:
         config: Every setting, with the automatic choices made.
         requested: For each of those choices, by dotted key, the value that asked for it.
         backbone: The architecture, so that the run opens without the weights it started from.
+        tile_size: The usual shorter side of the source's tiles, in pixels.
         total_epochs: Over all the method's phases.
     """
 
@@ -61,6 +64,7 @@ class RunRecord:
     backbone: Backbone
     classes: tuple[str, ...]
     preprocessing: Preprocessing
+    tile_size: int
     data_description: str
     data_fingerprint: str
     corrections_digest: str
@@ -84,11 +88,7 @@ class RunRecord:
             raise UserError(f"{folder} is not a run folder: {problem}.")
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
-            if content["format_version"] > FORMAT_VERSION:
-                raise UserError(
-                    f"{folder} has run format {content['format_version']}, and this jaxpath reads "
-                    f"up to {FORMAT_VERSION}. Upgrade jaxpath."
-                )
+            require_known_format(folder, "run", content["format_version"], FORMAT_VERSION)
             stored = {field.name: content[field.name] for field in dataclasses.fields(cls)[1:]}
             stored["backbone"] = from_description(stored["backbone"])
             stored["classes"] = tuple(stored["classes"])
@@ -118,6 +118,20 @@ class RunRecord:
             then = self.config.data.corrections
             began = f"other corrections, then in {then}" if then else "no corrections"
             raise UserError(f"{folder} holds a run that began with {began}.\n{ELSEWHERE}")
+
+
+def reopen_data(folder: Path, record: RunRecord, path: str | Path) -> PreparedData:
+    """A run's data, found at `path`, with the splits and the noisy labels that the run stored."""
+    settings = copy.deepcopy(record.config.data)
+    settings.path = str(path)
+    splits, use = read_table(folder / SPLITS_FILE), data_use(record.config)
+    data = prepare_data(settings, use, preprocessing=record.preprocessing, splits=splits)
+    if data.fingerprint != record.data_fingerprint:
+        raise UserError(
+            f"The run in {folder} began on other data: the tiles or labels in {path} differ.\n"
+            "Restore the data, or train in another --workdir. Nothing was changed."
+        )
+    return with_inherited_leaks(data, inherited_tiles(folder))
 
 
 def inherited_tiles(folder: Path) -> pd.DataFrame | None:
@@ -153,12 +167,16 @@ def existing_run(folder: Path) -> RunRecord | None:
 @contextlib.contextmanager
 def sole_writer(folder: Path, remedy: str = ELSEWHERE) -> Iterator[None]:
     """Create `folder` and hold it against other jobs. The lock dies with its process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise UserError(f"Another job is at work in {folder}. {remedy}") from error
-    with lock:
+    with contextlib.ExitStack() as stack:
+
+        def lock() -> None:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(folder / ".lock").acquire(blocking=False))
+            except filelock.Timeout as error:
+                raise UserError(f"Another job is at work in {folder}. {remedy}") from error
+
+        cluster.by_leader(lock)
         yield
 
 

@@ -18,9 +18,10 @@ from jaxtyping import Int
 from jaxpath.atomic import write_text
 from jaxpath.config.grid import short_hash
 from jaxpath.config.overrides import flatten
+from jaxpath.data.groups import sampling_units
 from jaxpath.errors import UserError
 from jaxpath.evaluation.summary import Summary
-from jaxpath.training.history import HISTORY_FILE
+from jaxpath.training.history import read_history
 from jaxpath.workflows.configure import configure
 from jaxpath.workflows.run_folder import (
     METRICS_FILE,
@@ -33,9 +34,6 @@ from jaxpath.workflows.run_folder import (
 RECORD_FILE = "record.json"
 RECORD_FORMAT = "jaxpath record 1"
 _PER_TILE = ("labels", "groups", "predictions")
-# Units of resampling. `group` comes last because a copy among the training tiles can join two test
-# slides into one, so that it may vary with data.limit.
-_UNITS = ("patient", "slide", "group")
 
 
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +65,7 @@ def summarise(folder: Path, variant: str = "") -> Summary | None:
         return None
     with _reading(folder):
         metrics = json.loads((folder / METRICS_FILE).read_bytes())
-        lines = [json.loads(line) for line in (folder / HISTORY_FILE).read_bytes().splitlines()]
+        lines = read_history(folder)
         scores = {
             name: {"epoch": each["epoch"], **_figures(each["test"])}
             for name, each in {"chosen": metrics, **metrics.get("selections", {})}.items()
@@ -132,15 +130,13 @@ def _test_tiles(folder: Path, classes: tuple[str, ...]) -> dict[str, Any]:
         table = pd.read_csv(folder / name, dtype=str, na_filter=False, usecols=columns.__contains__)
         return table.reindex(columns=list(columns), fill_value="")
 
-    splits = read(SPLITS_FILE, "path", "split", "digest", *_UNITS)
+    splits = read(SPLITS_FILE, "path", "split", "digest", "patient", "slide", "group")
     predictions = read(PREDICTIONS_FILE, "path", "label", "prediction")
     tiles = splits[splits["split"] == "test"].merge(predictions, on="path", validate="1:1")
     if len(tiles) != len(predictions):
         raise ValueError(f"{PREDICTIONS_FILE} has tiles that are not the run's test tiles")
     tiles = tiles.sort_values(["label", "digest"], kind="stable")
-    units = "tile:" + tiles["path"]
-    for name in reversed(_UNITS):
-        units = units.where(tiles[name] == "", f"{name}:" + tiles[name])
+    units = sampling_units(tiles)
     tiles = tiles.assign(unit=pd.factorize(units)[0]).sort_values("unit", kind="stable")
 
     # The tables put an apostrophe before a name that a spreadsheet would take for a formula.
@@ -157,7 +153,7 @@ def _test_tiles(folder: Path, classes: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _figures(test: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in test.items() if name != "per_class"}
+    return {name: value for name, value in test.items() if not isinstance(value, dict)}
 
 
 def _rounded(value: Any) -> Any:

@@ -9,24 +9,23 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from jaxpath import cluster
 from jaxpath.atomic import write_json
 from jaxpath.data.corrections import corrections_digest
 from jaxpath.data.prepare import PreparedData, prepare_data, with_inherited_leaks
+from jaxpath.data.sources.in_memory import Data, as_source
 from jaxpath.data.sources.tables import write_table
 from jaxpath.devices import Devices
 from jaxpath.errors import UserError
-from jaxpath.training.checkpoints import Snapshot
-from jaxpath.training.illustration import illustrate
-from jaxpath.training.loop import CHECKPOINT_FOLDER, Trainer
-from jaxpath.workflows import sizing
+from jaxpath.evaluation.scorecard import Scoring
+from jaxpath.training.checkpoints import CHECKPOINT_FOLDER
+from jaxpath.workflows import reporting, sizing
 from jaxpath.workflows.assemble import build_trainer, choose_precision
 from jaxpath.workflows.configure import build_method, configure, data_use
-from jaxpath.workflows.evaluate import reopen_data, score
 from jaxpath.workflows.load import Run
 from jaxpath.workflows.run_audit import RunAudit
 from jaxpath.workflows.run_folder import (
     ELSEWHERE,
-    FIGURE_FOLDER,
     INHERITED_FILE,
     METRICS_FILE,
     MOVABLE,
@@ -35,8 +34,10 @@ from jaxpath.workflows.run_folder import (
     existing_run,
     is_finished,
     name_for,
+    reopen_data,
     sole_writer,
 )
+from jaxpath.workflows.scoring import score
 from jaxpath.workflows.starting_point import StartingPoint, locate_weights, starting_point
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ logger = logging.getLogger(__name__)
 def train(
     config: ConfigDict | str | Path | None = None,
     *,
-    data: str | Path | None = None,
+    data: Data | None = None,
     workdir: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Run:
@@ -53,17 +54,18 @@ def train(
 
     Args:
         config: A config, a config file or a bundled config's name. None is the default recipe.
-        data: A folder or a manifest, in place of the config's `data.path`.
+        data: In place of the config's `data.path`: a folder, a manifest, a data frame with a
+            manifest's columns, or a pair of images and their labels.
         workdir: The run folder; by default `runs/` and the name of the config file or the data.
         overrides: Settings by dotted key, such as `{"train.epochs": 3}`.
     """
-    source = {} if data is None else {"data.path": data}
+    source = {} if data is None else {"data.path": as_source(data)}
     settings = configure(config, {**(overrides or {}), **source})
     if not settings.data.path:
         raise UserError("There is no data to train on. Give --data PATH, or try --config demo.")
     name = name_for(config if isinstance(config, str | Path) else settings.data.path)
     folder = Path(workdir or f"runs/{name}").expanduser()
-    devices = Devices()
+    devices = Devices().announce()
 
     earlier = existing_run(folder)
     if earlier:
@@ -75,11 +77,10 @@ def train(
         record, prepared = _plan_run(settings, devices)
     start = StartingPoint(record.backbone, record.config.model.weights)
     method = build_method(settings)
-    # The data and its corrections may have moved since the run began.
-    located = configure(record.config, {key: settings[key] for key in MOVABLE})
-    audit = RunAudit(located, prepared, start, devices, folder)
+    current = configure(record.config, {key: settings[key] for key in MOVABLE})
+    audit = RunAudit(current, prepared, start, devices, folder)
     trainer = build_trainer(
-        record.config,
+        current,
         len(record.classes),
         prepared.tiles("train"),
         prepared.tiles("val"),
@@ -88,53 +89,45 @@ def train(
         start,
         audit.assessment,
     )
-    if is_finished(folder, record):
-        run = Run(folder)
+    # If its last checkpoint is damaged, the end of a finished run is trained again.
+    if is_finished(folder, record) and (run := Run(folder)).epochs_done == record.total_epochs:
         logger.info("%s is already finished.", folder)
         return run
 
-    # Only now, with every check passed, is anything written.
-    with sole_writer(folder):
+    def begin() -> None:
         if not earlier and existing_run(folder):
             raise UserError(f"Another job has just started a run in {folder}. {ELSEWHERE}")
+        dataclasses.replace(record, total_epochs=trainer.total_epochs).write(folder)
+        if (seen := start.tiles_seen()) is not None:
+            write_table(seen, folder / INHERITED_FILE)
+        write_table(prepared.rows, folder / SPLITS_FILE)
+
+    # Only now, with every check passed, is anything written.
+    with sole_writer(folder):
         if record is not earlier:
-            dataclasses.replace(record, total_epochs=trainer.total_epochs).write(folder)
-            if (seen := start.tiles_seen()) is not None:
-                write_table(seen, folder / INHERITED_FILE)
-            write_table(prepared.rows, folder / SPLITS_FILE)
-        logger.info(
-            "Training %s with %s on %s in %s, into %s.",
-            settings.model.name,
-            settings.method.name,
-            devices,
-            record.config.train.precision,
-            folder,
-        )
+            cluster.by_leader(begin)
+        names = settings.model.name, settings.method.name, record.config.train.precision
+        logger.info("Training %s with %s in %s, into %s.", *names, folder)
         if method.sizes_itself and record is not earlier:
             logger.info(sizing.forecast(record.config, prepared, start, devices))
         if method.noise_robust:
             audit.before_training()
         trainer.fit(folder)
+        cluster.barrier()
         run = Run(folder)
         if method.noise_robust:
             audit.after_training(run)
-        if run.pretrained:
-            _draw_pretraining(trainer, run.pretrained, folder)
         if run.snapshots:
-            score(run, prepared, folder)
+            score(run, prepared, folder, Scoring())
         else:
-            last = {"epoch": trainer.total_epochs}
-            write_json(folder / METRICS_FILE, {**last, "selections": {"last": last}})
+            cluster.by_leader(_finish_pretraining, run, prepared)
     return run
 
 
-def _draw_pretraining(trainer: Trainer, snapshot: Snapshot, folder: Path) -> None:
-    if rows := illustrate(trainer.phases[0], snapshot, trainer.pretraining.tiles):
-        # Matplotlib is slow to import, and few runs draw.
-        from jaxpath.report.figures import save_figure
-        from jaxpath.report.tile_rows import tile_rows
-
-        save_figure(tile_rows(rows), folder / FIGURE_FOLDER / "reconstructions")
+def _finish_pretraining(run: Run, data: PreparedData) -> None:
+    last = {"epoch": run.epochs_done}
+    reporting.report(run, data, last, None, run.folder)
+    write_json(run.folder / METRICS_FILE, {**last, "selections": {"last": last}})
 
 
 def _plan_run(config: ConfigDict, devices: Devices) -> tuple[RunRecord, PreparedData]:
@@ -168,6 +161,7 @@ def _plan_run(config: ConfigDict, devices: Devices) -> tuple[RunRecord, Prepared
         backbone=start.backbone,
         classes=data.classes,
         preprocessing=data.preprocessing,
+        tile_size=data.tile_size,
         data_description=data.description,
         data_fingerprint=data.fingerprint,
         corrections_digest=corrections_digest(config.data.corrections),

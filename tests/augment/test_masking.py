@@ -33,7 +33,7 @@ def test_mixup_blends_each_real_tile_with_another_by_a_beta_weight(count):
     mix = devices.compile(
         lambda _, batch, __: mixup(jax.vmap(jax.random.key)(batch[0]), *batch[1:], alpha=2.0)
     )
-    mixed = devices.unshard(mix(devices.replicate(np.zeros(1)), batch, None))[:real, 0, 0]
+    mixed = np.reshape(mix(devices.replicate(np.zeros(1)), batch, None), (300, 300))[:real]
     own = mixed.diagonal()
     np.testing.assert_allclose(mixed[np.arange(real), (np.arange(real) + 1) % real], 1 - own, 1e-6)
     np.testing.assert_allclose(mixed.sum(1), 1, 1e-6)

@@ -21,6 +21,10 @@ def read_json(path):
     return json.loads(path.read_text())
 
 
+def newest_checkpoint(run):
+    return max(run.glob("checkpoints/[0-9]*"), key=lambda path: int(path.name))
+
+
 @pytest.fixture
 def run(original_run, tmp_path):
     return shutil.copytree(original_run, tmp_path / "run")
@@ -116,7 +120,7 @@ def test_a_finished_run_is_left_as_it_is(run, data, flags):
 
 
 def test_an_evaluation_midway_does_not_end_the_run(run, original_run, data, flags):
-    shutil.rmtree(run / "checkpoints/3")
+    shutil.rmtree(newest_checkpoint(run))
     assert jaxpath.evaluate(run)["epoch"] == 2
     assert main([*flags, "--data", str(data), "--workdir", str(run)]) == 0
     assert read_json(run / "metrics.json") == read_json(original_run / "metrics.json")
@@ -166,15 +170,13 @@ def test_mistakes_overwrite_nothing(refused, run, data, flags, toy_folder, tmp_p
     assert contents(tmp_path) == before
 
 
-def test_a_damaged_run_is_explained_or_mended(refused, run, original_run, data, flags):
+def test_a_damaged_run_is_explained_or_mended(refused, run, original_run, data, flags, capsys):
     train = [*flags, "--data", str(data), "--workdir", str(run)]
-    (run / "metrics.json").write_text("")
-    for path in (run / "checkpoints/3").rglob("d/*"):
+    for path in newest_checkpoint(run).rglob("d/*"):
         path.write_bytes(b"cut short")
-    assert "checkpoints/3" in refused(*train)
-    assert "checkpoints/3" in refused("evaluate", run)
-    shutil.rmtree(run / "checkpoints/3")
     assert main(train) == 0
+    assert "Falling back" in capsys.readouterr().err
+    assert jaxpath.load(run).selected.epoch == 3
     assert read_json(run / "metrics.json") == read_json(original_run / "metrics.json")
     (run / "splits.csv").unlink()
     assert "splits.csv" in refused(*train)

@@ -10,7 +10,9 @@ def test_an_epoch_holds_each_tile_once_in_batches_of_one_shape(toy_tiles, seed):
     count, batch_size = int(rng.integers(1, 90)), int(rng.integers(2, 20))
     tiles, order = toy_tiles(count), rng.permutation(count)
     streams = {"all": order, "none": order[:0]}
-    with prefetched(epoch_batches(tiles, streams, batch_size, batch_size + 1), dict) as iterator:
+    with prefetched(
+        epoch_batches(tiles, streams, batch_size, range(batch_size + 1)), dict
+    ) as iterator:
         steps = list(iterator)
 
     batches = [step["all"] for step in steps]
@@ -25,5 +27,7 @@ def test_an_epoch_holds_each_tile_once_in_batches_of_one_shape(toy_tiles, seed):
 
 
 def test_empty_streams_make_an_empty_epoch(toy_tiles):
-    with prefetched(epoch_batches(toy_tiles(3), {"none": np.arange(0)}, 4, 4), dict) as iterator:
+    with prefetched(
+        epoch_batches(toy_tiles(3), {"none": np.arange(0)}, 4, range(4)), dict
+    ) as iterator:
         assert not list(iterator)

@@ -31,7 +31,7 @@ def loss_and_gradient(name, count, mask=None):
 
     mask = np.arange(8) < REAL if mask is None else mask
     loss, gradient = devices.compile(differentiate)(None, devices.shard((EMBEDDINGS, mask)), None)
-    return devices.unreplicate(loss), devices.unshard(gradient)
+    return devices.unreplicate(loss), np.reshape(gradient, EMBEDDINGS.shape)
 
 
 def lightly_loss(name, z):

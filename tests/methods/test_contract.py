@@ -12,7 +12,7 @@ from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
 from jaxpath.evaluation.inference import Inference
 from jaxpath.methods import METHODS
-from jaxpath.training.checkpoints import Checkpoints
+from jaxpath.training.checkpoints import read_snapshots
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
 
@@ -84,8 +84,7 @@ def test_it_resumes_bit_for_bit(trainer, finished, interrupted_fit, assert_same_
 
 def test_it_reloads_to_the_same_predictions(trainer, finished):
     folder, checkpoint = finished
-    with Checkpoints(folder / "checkpoints") as checkpoints:
-        members = list(checkpoints.snapshots()["last"].networks.values())
+    members = list(read_snapshots(folder / "checkpoints")["last"].networks.values())
     phase = trainer.phases[-1]
     module = phase.networks[phase.classifiers[0]].module
     reloaded = Inference(module, members, Devices()).on_tiles(trainer.val_tiles)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.step_costs import step_costs
 from jaxpath import configure
 from jaxpath.data.batches import epoch_batches
 from jaxpath.devices import Devices
@@ -45,7 +46,7 @@ def test_parts_need_less_memory(toy_settings_for, toy_tiles, backend, monkeypatc
     tiles, devices = toy_tiles(512), Devices(tuple(jax.devices()[:1]))
     settings = toy_settings_for("mae") | {"pretrain.batch_size": 512}
     trainer = build_trainer(configure(None, settings), 3, tiles, tiles, devices)
-    batch = epoch_batches(tiles, {"train": np.arange(512)}, 512, 512)[0]
+    batch = epoch_batches(tiles, {"train": np.arange(512)}, 512, range(512))[0]
     inputs = trainer.enter(TrainState.empty(), 0), batch, Clock(np.uint32(0), np.float32(0))
 
     def scratch_bytes(parts):
@@ -53,6 +54,20 @@ def test_parts_need_less_memory(toy_settings_for, toy_tiles, backend, monkeypatc
         return step.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(4) < 0.35 * scratch_bytes(1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["standard", "mae"])
+def test_remat_keeps_fewer_activations_and_changes_nothing(toy_settings_for, toy_tiles, method):
+    settings = toy_settings_for(method) | {"train.learning_rate": 1, "pretrain.learning_rate": 1}
+    settings |= {"model.name": "tiny" if method == "standard" else "vit_nano"}
+    kept = []
+    for remat in (False, True):
+        config, tiles = configure(None, settings | {"model.remat": remat}), toy_tiles(16)
+        kept.append(step_costs(build_trainer(config, 3, tiles, tiles, Devices()), 0).activations)
+    assert kept[1] < 0.9 * kept[0]
+    steps = (one_step(settings | {"model.remat": each}, toy_tiles(13), 1) for each in (False, True))
+    assert_same_step(*steps)
 
 
 @pytest.mark.slow

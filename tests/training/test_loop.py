@@ -1,7 +1,12 @@
 """The protocol, through a method of two networks, two phases, two streams and a scoring pass."""
 
+import contextlib
 import dataclasses
 import json
+import logging
+import resource
+import shutil
+import signal
 import struct
 
 import jax
@@ -11,12 +16,15 @@ import pytest
 from scipy.special import softmax
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxpath import UserError, configure
+from jaxpath import configure
 from jaxpath.batch_axis import global_mean, global_sum
 from jaxpath.devices import Devices
+from jaxpath.errors import Terminated, UserError
 from jaxpath.losses.classification import cross_entropy
 from jaxpath.methods import METHODS
 from jaxpath.methods.protocol import EpochPlan, Method, Outcome, Phase, Rows
+from jaxpath.training.checkpoints import restore
+from jaxpath.training.epoch import EpochRunner
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
 
@@ -124,12 +132,14 @@ def test_it_resumes_bit_for_bit(trainer, finished, interrupted_fit, assert_same_
 def test_short_epochs_are_saved_only_where_a_phase_ends(trainer, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxpath.training.loop.SECONDS_BETWEEN_SAVES", np.inf)
     trainer.fit(tmp_path)
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["2", "4"]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"22", "40"}
 
 
 def test_validation_chooses_the_latest_best_epoch(trainer, tmp_path, monkeypatch):
     scores = iter([0.7, 0.9, 0.9, 0.8])
-    monkeypatch.setattr(type(trainer), "_validate", lambda *_: {"val_accuracy": next(scores)})
+    monkeypatch.setattr(
+        type(trainer), "_validate", lambda *_: ({"val_accuracy": next(scores)}, None)
+    )
     snapshots = trainer.fit(tmp_path).snapshots
     assert (snapshots["validation"].epoch, snapshots["last"].epoch) == (3, 4)
 
@@ -161,6 +171,111 @@ def test_a_last_step_that_wrecks_the_model_is_not_saved(trainer, tmp_path):
     phase = dataclasses.replace(
         trainer.phases[0], loss=lambda *_: Outcome(0.0, {}), after_step=wreck
     )
-    with pytest.raises(UserError, match="model after epoch 1"):
+    with pytest.raises(UserError, match="model after step 10 of epoch 1"):
         dataclasses.replace(trainer, phases=[phase]).fit(tmp_path)
     assert not list((tmp_path / "checkpoints").iterdir())
+
+
+def signal_after(steps, number, monkeypatch):
+    """Send the signal once so many steps of a `fit` are done."""
+    counts = iter(range(1, 1000))
+
+    @contextlib.contextmanager
+    def progress(*_):
+        yield lambda _: next(counts) == steps and signal.raise_signal(number)
+
+    monkeypatch.setattr("jaxpath.training.loop.progress", progress)
+
+
+def test_a_signal_saves_in_mid_epoch_and_the_run_ends_the_same(
+    trainer, finished, assert_same_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("jaxpath.training.loop.SECONDS_BETWEEN_SAVES", np.inf)
+    handler, places = signal.getsignal(signal.SIGTERM), []
+    stops = [(3, signal.SIGTERM, Terminated), (6, signal.SIGINT, KeyboardInterrupt)]
+    for steps, number, exception in [*stops, (12, signal.SIGTERM, Terminated)]:
+        signal_after(steps, number, monkeypatch)
+        with pytest.raises(exception):
+            trainer.fit(tmp_path)
+        saved = restore(tmp_path / "checkpoints", trainer.phases)
+        places.append((saved.epochs_begun, saved.midway.steps_done))
+    # One more step is already queued when a step's result comes back.
+    assert places == [(1, 4), (1, 10), (3, 3)]
+    signal_after(0, 0, monkeypatch)
+    assert_same_run(trainer.fit(tmp_path), finished[1])
+    assert signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_a_long_epoch_is_saved_by_time_and_resumes_on_other_devices(
+    trainer, finished, tmp_path, monkeypatch
+):
+    def power_cut(self, state, midway, *rest):
+        if midway.steps_done == 2:
+            raise UserError("Nothing more is saved.")
+        return take_steps(self, state, midway, *rest)
+
+    take_steps = EpochRunner.take_steps
+    with monkeypatch.context() as patch, pytest.raises(UserError):
+        patch.setattr("jaxpath.training.loop.SECONDS_WITHIN_AN_EPOCH", 0)
+        patch.setattr(EpochRunner, "take_steps", power_cut)
+        trainer.fit(tmp_path / "before")
+    moved = (tmp_path / "before").rename(tmp_path / "after")
+    assert restore(moved / "checkpoints", trainer.phases).midway.steps_done == 2
+    others = Devices(tuple(jax.devices()[: 3 - trainer.devices.count]))
+    resumed = dataclasses.replace(trainer, devices=others).fit(moved)
+    np.testing.assert_array_equal(
+        resumed.state.tables["visits"], finished[1].state.tables["visits"]
+    )
+    assert resumed.history[0]["loss"] == pytest.approx(finished[1].history[0]["loss"], rel=1e-4)
+
+
+def flip_a_bit(folder):
+    for path in (folder / "state").rglob("d/*"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_a_bit,
+        lambda folder: [path.write_bytes(b"") for path in folder.rglob("*") if path.is_file()],
+    ],
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    trainer, finished, assert_same_run, tmp_path, damage, monkeypatch, caplog
+):
+    monkeypatch.setattr(logging.getLogger("jaxpath"), "propagate", True)
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    damage(folder / "checkpoints/40")
+    assert_same_run(trainer.fit(folder), finished[1])
+    assert "checkpoints/40 is damaged" in caplog.text and "Falling back" in caplog.text
+    for each in folder.glob("checkpoints/[0-9]*"):
+        damage(each)
+    with pytest.raises(UserError, match="No whole one is left"):
+        trainer.fit(folder)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(trainer, finished, assert_same_run, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    shutil.rmtree(folder / "checkpoints/40")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match="Is the disk full"):
+            trainer.fit(folder)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(restore(folder / "checkpoints", trainer.phases).history) == 3
+    assert_same_run(trainer.fit(folder), finished[1])
+
+
+def test_a_lack_of_memory_names_the_settings_that_help(trainer, tmp_path):
+    def greedy(models, step):
+        return Outcome(jnp.sort(jax.random.uniform(step.key, (2**23, 2**23)))[3, 3], {})
+
+    phase = dataclasses.replace(trainer.phases[0], loss=greedy)
+    alone = Devices(tuple(jax.devices()[:1]))
+    with pytest.raises(UserError, match=r"(?s)model\.remat.*accumulation"):
+        dataclasses.replace(trainer, phases=[phase], devices=alone).fit(tmp_path)

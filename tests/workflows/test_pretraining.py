@@ -15,6 +15,7 @@ from jaxpath.devices import Devices
 from jaxpath.models.heads import neighbour_logits
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
+from jaxpath.workflows.run_folder import reopen_data
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +45,13 @@ def train_on(pretrained, data, toy_settings, tmp_path):
     return train
 
 
-def test_one_call_pretrains_trains_and_evaluates(pretrained):
+def test_one_call_pretrains_trains_and_evaluates(pretrained, report_writer):
     lines = (pretrained.folder / "history.jsonl").read_text().splitlines()
     history = pd.DataFrame(map(json.loads, lines))
     assert history["phase"].tolist() == ["pretrain"] * 2 + ["train"] * 3
     assert history[["knn_accuracy", "embedding_spread"]][:2].gt(0.5).all(axis=None)
+    data = reopen_data(pretrained.folder, pretrained.record, pretrained.config.data.path)
+    report_writer(pretrained, data, pretrained.metrics, None, pretrained.folder)
     assert (pretrained.folder / "figures/reconstructions.png").stat().st_size > 10_000
     assert pretrained.metrics["test"]["accuracy"] > 0.9
     assert jaxpath.evaluate(pretrained.folder) == pretrained.metrics

@@ -13,6 +13,7 @@ from jaxpath.data.sources.tables import read_numbered
 from jaxpath.data.sources.workbooks import UNCALCULATED
 from jaxpath.errors import UserError
 
+RESOLUTION = "microns_per_pixel"
 _TILE = "(file|image|img|tile|patch)"
 _ID = "(id|no|nr|num|number|name|code|barcode)?"
 _LONG_ID = "(id|uid|uuid|identifier|barcode|key|pseudonym)"
@@ -46,6 +47,7 @@ HEADINGS = {
         "(source|parent)?(slide|wsi)(file)?(name|path)?",
     ),
     "site": ("site", f"(site|centre|center|hospital|institution){_ID}"),
+    RESOLUTION: ("micronsperpixel",),
 }
 
 

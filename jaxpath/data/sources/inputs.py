@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxpath.config.data import data_defaults
 from jaxpath.data.problems import Problem
+from jaxpath.data.sources import in_memory
 from jaxpath.data.sources.cells import merge_repeats
 from jaxpath.data.sources.faults import report
 from jaxpath.data.sources.listing import is_image, list_folder
@@ -58,12 +59,13 @@ def _single_rows(locations: dict[str, str]) -> pd.DataFrame:
 
 
 def _read(data: ConfigDict) -> TileTable:
-    if data.path.startswith(SCHEMES):
+    is_frame = data.path.startswith(in_memory.SCHEME)
+    if data.path.startswith(SCHEMES) and not is_frame:
         return read_source(data)
     if Path(data.path).expanduser().is_dir():
         return _whole_folder(data)
     faults: list[Problem] = []
-    table = read_file(data, faults, needs_labels=False)
+    table = (in_memory.read_stored if is_frame else read_file)(data, faults, needs_labels=False)
     report(faults, None)
     return table
 

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from jaxpath.cache import cache_dir
 from jaxpath.data.problems import Problem, some_of
-from jaxpath.data.sources import download, listed_sets, named_sets, tfds
+from jaxpath.data.sources import download, in_memory, listed_sets, named_sets, tfds
 from jaxpath.data.sources.faults import OnProblem, report, warn_left_out
 from jaxpath.data.sources.listing import (
     SLIDE_SUFFIXES,
@@ -27,7 +27,7 @@ from jaxpath.errors import UserError, unknown_name
 
 logger = logging.getLogger(__name__)
 
-SCHEMES = ("download:", "synthetic:", "tfds:")
+SCHEMES = ("download:", in_memory.SCHEME, "synthetic:", "tfds:")
 ARCHIVE_SUFFIXES = (".7z", ".gz", ".rar", ".tar", ".tgz", ".zip")
 # Each gives None unless the folder is its data set.
 PUBLISHED_SETS = (
@@ -52,7 +52,9 @@ def read_source(data: ConfigDict, on_problem: OnProblem | None = None) -> TileTa
     if not data.path:
         raise UserError("No data is given. Pass --data with a folder or a manifest.")
     faults: list[Problem] = []
-    if data.path.startswith(SCHEMES):
+    if data.path.startswith(in_memory.SCHEME):
+        table = in_memory.read_stored(data, faults)
+    elif data.path.startswith(SCHEMES):
         table = _read_named(data)
     elif Path(data.path).expanduser().is_dir():
         table = read_folder(list_folder(data.path), data, faults)
@@ -89,7 +91,7 @@ def read_file(data: ConfigDict, faults: list[Problem], *, needs_labels: bool = T
     if file.name.lower().endswith(ARCHIVE_SUFFIXES):
         raise UserError(f"{data.path} is an archive. Unpack it and give the folder.")
     if file.name.lower().endswith(SLIDE_SUFFIXES):
-        raise UserError(f"{data.path} is a whole slide. Cut it into tiles and give their folder.")
+        raise UserError(f"{data.path} is a whole slide. Cut it up first, with `jaxpath tile`.")
     if is_image(file.name) or file.suffix.lower() in (".h5", ".hdf5", ".json", ".npy", ".npz"):
         raise UserError(f"{data.path} is no manifest. Give a folder, or a CSV, TSV or xlsx table.")
     return read_manifest(file, data, faults, needs_labels=needs_labels)
@@ -123,5 +125,5 @@ def _no_tiles(listing: Listing) -> UserError:
     holds = f"It holds {some_of(listing.others)}." if listing.others else "It is empty."
     return UserError(
         f"{listing.given} has no tiles ({', '.join(TILE_SUFFIXES)}). {holds} Unpack any archive, "
-        "cut whole slides into tiles, or give a manifest's own path."
+        "cut whole slides with `jaxpath tile`, or give a manifest's own path."
     )

@@ -35,10 +35,12 @@ def write_table(frame: pd.DataFrame, path: Path | str) -> None:
     safe = frame.rename(columns=_escape)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map(_escape)
-    text = safe.to_csv(index=False, lineterminator="\n")
-    if "\r" in text:  # The writer quotes a carriage return only if lines end in one.
-        text = safe.to_csv(index=False, lineterminator="\r\n")
-    atomic.write_text(Path(path), text)
+    # The writer quotes a carriage return only if lines end in one.
+    cells = safe.select_dtypes(exclude=["number", "bool"]).to_numpy().ravel()
+    has_return = any("\r" in str(cell) for cell in (*safe.columns, *cells))
+    with atomic.replacing(Path(path)) as partial:
+        ending = "\r\n" if has_return else "\n"
+        safe.to_csv(partial, index=False, lineterminator=ending, compression=None)
 
 
 def read_table(path: Path | str) -> pd.DataFrame:
