@@ -58,6 +58,8 @@ def join_cluster(
         )
     except ValueError as error:
         raise UserError(f"Cannot join the cluster: {error}") from error
+    if jax.default_backend() == "cpu":  # There, collectives hang once a program comes from disk.
+        jax.config.update("jax_enable_compilation_cache", False)
     barrier()  # The first collective must be met promptly, and later ones may wait.
 
 

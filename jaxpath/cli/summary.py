@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jaxpath.report.wording import LEVEL_NAMES, METRIC_NAMES, SELECTIONS, with_interval
+from jaxpath.report.wording import METRIC_NAMES, SELECTIONS, with_interval
 
 
 def metrics_summary(metrics: Mapping[str, Any]) -> str:
@@ -18,8 +18,9 @@ def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         reason = test["undefined"].get(key, "")
         yield f"  {name:<18} {with_interval(test, key, 2)} {reason}".rstrip()
     for level in ("slide", "patient"):
-        if figures := metrics.get(level):
-            yield f"By {LEVEL_NAMES[level]} ({figures['n']:,}): accuracy {_accuracy(figures)}"
+        if (figures := metrics.get(level)) and figures["n"]:
+            mixed = f"; {figures['mixed']:,} more mix classes" if figures["mixed"] else ""
+            yield f"By {level} ({figures['n']:,}{mixed}): accuracy {_accuracy(figures)}"
     if "threshold" in (point := test.get("operating_point", {})):
         yield (
             f"{metrics['scoring']['positive']} at a threshold of {point['threshold']:.3g}: "

@@ -10,8 +10,9 @@ from jaxpath.evaluation.metrics import Labels, Probabilities
 
 Pooling = Literal["mean", "max"]
 LEVELS = ("slide", "patient")
+LEAST_AGREEMENT = 0.9
 RULES = {
-    "mean": "the mean of its tiles' probabilities, against their commonest label",
+    "mean": "the mean of its tiles' probabilities, against the label that nine in ten share",
     "max": "its tiles' highest probability of the positive class, against whether any is positive",
 }
 
@@ -37,7 +38,7 @@ class Scored(NamedTuple):
 
 
 def pool(tiles: Scored, level: str, pooling: Pooling, positive: int | None) -> Scored:
-    """A row for each slide or patient. Tiles that lack one are left out."""
+    """A row for each slide or patient. One whose tiles mix classes has no mean label."""
     tiles = tiles._replace(rows=tiles.rows.assign(**{level: tiles.rows.get(level, "")}))
     tiles = tiles.where(tiles.rows[level] != "")
     names = tiles.rows[level].to_numpy()
@@ -48,5 +49,7 @@ def pool(tiles: Scored, level: str, pooling: Pooling, positive: int | None) -> S
             return groups.mean().to_numpy()
         return np.where(np.arange(2) == positive, groups.max(), groups.min())
 
-    truth = np.eye(tiles.truth.shape[1])[pooled(tiles.truth).argmax(1)]
-    return Scored(tiles.rows.drop_duplicates(level), truth, pooled(tiles.probs))
+    shares = pooled(tiles.truth)
+    truth = np.eye(shares.shape[1])[shares.argmax(1)]
+    groups = Scored(tiles.rows.drop_duplicates(level), truth, pooled(tiles.probs))
+    return groups.where(shares.max(1) >= LEAST_AGREEMENT) if pooling == "mean" else groups

@@ -59,7 +59,10 @@ def scorecard(
         return result | {"operating_point": point}
 
     card = {"test": figures("test")}
-    card |= {level: each for level in LEVELS if (each := figures(level))["n"]}
+    for level in LEVELS:
+        if count := len(set(test.rows.get(level, ())) - {""}):
+            card[level] = figures(level)
+            card[level]["mixed"] = count - card[level]["n"]
     if "site" in test.rows:
         sites = sorted(set(test.rows["site"]) - {""})
         card["sites"] = {

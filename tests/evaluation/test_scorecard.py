@@ -46,10 +46,10 @@ def test_calibration_error_is_the_mean_gap_in_bins():
 
 
 def test_pooling_follows_its_rule():
-    tiles = scored([0, 0, 1, 0, 1], [0.1, 0.2, 0.9, 0.3, 0.5], slide=["a", "a", "a", "b", ""])
+    tiles = scored([0, 0, 1, 0, 0, 1], [0.1, 0.2, 0.9, 0.3, 0.6, 0.5], slide=[*"aaabb", ""])
     mean, highest = (pool(tiles, "slide", rule, 1) for rule in ("mean", "max"))
-    assert (mean.labels.tolist(), highest.labels.tolist()) == ([0, 0], [1, 0])
-    np.testing.assert_allclose([mean.probs[:, 1], highest.probs[:, 1]], [[0.4, 0.3], [0.9, 0.3]])
+    assert (mean.labels.tolist(), highest.labels.tolist()) == ([0], [1, 0])
+    np.testing.assert_allclose([*mean.probs[:, 1], *highest.probs[:, 1]], [0.45, 0.9, 0.6])
     np.testing.assert_allclose(highest.probs.sum(1), 1)
 
 
@@ -94,7 +94,7 @@ def test_a_scorecard_has_levels_sites_and_reasons():
     card = scorecard(test, val, ("normal", "tumor"), Scoring(sensitivity=1))
     point = card["test"]["operating_point"]
     assert (point["threshold"], point["sensitivity"], point["specificity"]) == (0.3, 0.75, 0.5)
-    assert (card["test"]["groups"], card["slide"]["n"], card["patient"]["n"]) == (2, 3, 2)
+    assert (card["test"]["groups"], card["slide"]["n"], card["patient"]["mixed"]) == (2, 3, 1)
     assert card["slide"]["accuracy"] == 1
     assert "no positive" in card["slide"]["operating_point"]["undefined"]
     lone = card["sites"]["y"]

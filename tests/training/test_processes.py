@@ -49,7 +49,7 @@ def start_pair(words, **options):
     return [start([*words, *flags, "--process-id", own], 2, **options) for own in (0, 1)]
 
 
-def statuses(processes, timeout=600):
+def statuses(processes, timeout=240):
     try:
         return [process.wait(timeout) for process in processes]
     finally:
@@ -193,6 +193,7 @@ def test_killed_runs_end_bit_for_bit_as_an_unbroken_one(command, assert_same_run
 
 def test_a_cluster_is_joined_only_as_asked(monkeypatch):
     calls = []
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
     monkeypatch.setattr(
         jax.distributed, "initialize", lambda *args, **named: calls.append((args, named))
     )
