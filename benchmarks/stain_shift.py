@@ -25,7 +25,7 @@ from jaxpath.workflows.summaries import RECORD_FILE, read_record
 def hits_by_shift(folder: Path) -> tuple[dict[str, Bool[np.ndarray, " tiles"]], pd.Series]:
     """Which test tiles a run gets right under each shift, and the tiles' groups."""
     run = Run(folder)
-    data = reopen_data(folder, run.record, run.config.data.path)
+    data = reopen_data(folder, run.record)
     tiles, inference, changes = data.tiles("test"), run.model.inference(), shifts(3)
     hits = {
         name: inference.on_tiles(tiles, change=changes[name]).argmax(-1) == tiles.labels

@@ -4,6 +4,7 @@ Every process runs the same code and makes these calls in the same order.
 """
 
 import ipaddress
+import zlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -56,6 +57,8 @@ def join_cluster(
             heartbeat_timeout_seconds=SECONDS_TO_MISS_A_PEER,
             shutdown_timeout_seconds=SECONDS_TO_MISS_A_PEER,
         )
+    except KeyError as error:
+        raise UserError(f"{error} is not set. Start the processes with srun.") from error
     except ValueError as error:
         raise UserError(f"Cannot join the cluster: {error}") from error
     if jax.default_backend() == "cpu":  # There, collectives hang once a program comes from disk.
@@ -79,6 +82,14 @@ def barrier() -> None:
 def greatest(value: int) -> int:
     """The greatest of the processes' values."""
     return value if is_alone() else int(multihost_utils.process_allgather(np.int32(value)).max())
+
+
+def require_same(value: object, what: str) -> None:
+    number = zlib.crc32(repr(value).encode()) // 2
+    if greatest(number) != -greatest(-number):
+        raise UserError(
+            f"The processes see different {what}. Check the file system that they share."
+        )
 
 
 def by_leader(action: Callable[..., object], *args: Any) -> None:

@@ -15,6 +15,11 @@ class Terminated(SystemExit):
     """SIGTERM during training, as `KeyboardInterrupt` is Ctrl-C."""
 
 
+def is_lack_of_memory(error: BaseException) -> bool:
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`, with the nearest one or the whole list."""
     names = sorted(known)

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 import jaxpath
 from jaxpath.cli.arguments import parse_arguments
 from jaxpath.cli.commands import COMMANDS
-from jaxpath.errors import Terminated, UserError
+from jaxpath.errors import Terminated, UserError, is_lack_of_memory
 
 USER_ERROR, INTERRUPTED = 2, 130
+_OUT_OF_MEMORY = (
+    "Error: Memory ran out while tiles were read or scored. Free the device of other programs, or "
+    "use a smaller model or data.image_size."
+)
 
 
 class _CurrentStderr(logging.Handler):
@@ -45,10 +49,13 @@ def main(words: Sequence[str] | None = None) -> int:
     except (KeyboardInterrupt, Terminated) as stop:
         status = getattr(stop, "code", INTERRUPTED)
         message = "Stopped. Run the same command again to go on."
-    except Exception:
-        if not has_peers:
+    except Exception as error:
+        if is_lack_of_memory(error):
+            status, message = USER_ERROR, _OUT_OF_MEMORY
+        elif has_peers:
+            status, message = 1, f"{traceback.format_exc()}Another process may have died."
+        else:
             raise
-        status, message = 1, f"{traceback.format_exc()}Another process of the job may have died."
     print(message, file=sys.stderr, flush=True)
     if has_peers:
         os._exit(status)  # A normal exit would wait for peers that are waiting for this one.

@@ -3,7 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jaxpath.report.wording import METRIC_NAMES, SELECTIONS, with_interval
+from jaxpath.report.wording import (
+    METRIC_NAMES,
+    OPERATING_POINTS,
+    SELECTIONS,
+    threshold_text,
+    with_interval,
+)
 
 
 def metrics_summary(metrics: Mapping[str, Any]) -> str:
@@ -21,12 +27,14 @@ def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         if (figures := metrics.get(level)) and figures["n"]:
             mixed = f"; {figures['mixed']:,} more mix classes" if figures["mixed"] else ""
             yield f"By {level} ({figures['n']:,}{mixed}): accuracy {_accuracy(figures)}"
-    if "threshold" in (point := test.get("operating_point", {})):
-        yield (
-            f"{metrics['scoring']['positive']} at a threshold of {point['threshold']:.3g}: "
-            f"sensitivity {with_interval(point, 'sensitivity')}, "
-            f"specificity {with_interval(point, 'specificity')}"
-        )
+    for key, aside in OPERATING_POINTS.items():
+        if "threshold" in (point := test.get(key, {})):
+            positive = metrics["scoring"]["positive"]
+            yield (
+                f"{positive} from a probability of {threshold_text(point['threshold'])}{aside}: "
+                f"sensitivity {with_interval(point, 'sensitivity')}, "
+                f"specificity {with_interval(point, 'specificity')}"
+            )
     for selection, other in metrics["selections"].items():
         if other["epoch"] != metrics["epoch"]:
             when = f"At epoch {other['epoch']}, {SELECTIONS[selection]}"

@@ -27,6 +27,8 @@ def metric_intervals(
     columns = np.split(resampled(np.hstack([*totals.values()])), cuts, axis=1)
     draws = dict(zip(totals, columns, strict=True))
     whole = _figures({name: each.sum(0) for name, each in totals.items()})
+    sizes = np.unique(labels, return_counts=True)[1]
+    macro_count = len(sizes) ** 2 / np.sum(1 / sizes)  # A small class limits a mean over classes.
     intervals = {}
     with np.errstate(invalid="ignore"):
         for name, values in _figures(draws).items():
@@ -34,7 +36,8 @@ def metric_intervals(
                 errors = (values - value) * student_factors(units.max() + 1)
                 intervals[name] = central(np.clip(value + errors[np.isfinite(errors)], 0, 1))
                 if name != "calibration_error":
-                    intervals[name] = _at_least_wilsons(intervals[name], value, len(labels))
+                    count = len(labels) if name == "accuracy" else macro_count
+                    intervals[name] = _at_least_wilsons(intervals[name], value, count)
     return intervals
 
 
@@ -100,7 +103,7 @@ def _figures(sums: dict[str, Sums]) -> dict[str, Float[np.ndarray, "*draws"]]:
     }
 
 
-def _at_least_wilsons(interval: Interval, share: float, count: int) -> Interval:
+def _at_least_wilsons(interval: Interval, share: float, count: float) -> Interval:
     """Resampling a test set without errors would claim that there can be none."""
     weight = scipy.stats.norm.ppf((1 + LEVEL) / 2) ** 2 / count
     centre = (share + weight / 2) / (1 + weight)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxpath.errors import UserError, unknown_name
 from jaxpath.evaluation.intervals import share_interval
@@ -31,16 +31,18 @@ def positive_class(classes: Sequence[str], named: str | None) -> int | None:
     return classes.index(named)
 
 
-def probable_classes(logits: Probabilities, labels: Labels, trusted: np.ndarray) -> Probabilities:
-    """The validation tiles' true classes, as the audit's noise model sees them.
+def probable_classes(
+    logits: Probabilities, labels: Labels, trusted: Bool[np.ndarray, " tiles"]
+) -> Probabilities | None:
+    """The validation tiles' true classes as the noise model sees them, if it doubts their labels.
 
-    A threshold that had to catch the wrongly labelled negatives too would pass almost anything.
+    A threshold that must catch mislabelled negatives too passes almost anything. But the hardest
+    positives also look mislabelled, so this gives only a second opinion.
     """
-    given = np.eye(logits.shape[1])[labels]
     audit = assess(logits, labels) if len(labels) else None
     if not audit or (audit.rate or 0) < SLIGHT_NOISE:
-        return given
-    return np.where(trusted[:, None], given, audit.posterior)
+        return None
+    return np.where(trusted[:, None], np.eye(logits.shape[1])[labels], audit.posterior)
 
 
 def threshold_for(

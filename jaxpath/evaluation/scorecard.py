@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from jaxpath.errors import UserError, require
 from jaxpath.evaluation.intervals import metric_intervals
 from jaxpath.evaluation.levels import LEVELS, RULES, Pooling, Scored, pool
-from jaxpath.evaluation.metrics import classification_metrics
+from jaxpath.evaluation.metrics import Probabilities, classification_metrics
 from jaxpath.evaluation.operating_point import operating_point, positive_class
 
 
@@ -37,8 +37,15 @@ class Scoring:
             raise UserError("--pooling max needs two classes, and one named by --positive.")
 
 
+class Validation(NamedTuple):
+    """The validation tiles with their labels, and their `probable_classes`."""
+
+    tiles: Scored
+    probable: Probabilities | None = None
+
+
 def scorecard(
-    test: Scored, val: Scored | str, classes: Sequence[str], scoring: Scoring
+    test: Scored, val: Validation | str, classes: Sequence[str], scoring: Scoring
 ) -> dict[str, Any]:
     """`val` gives the thresholds, or says why it cannot."""
     positive = positive_class(classes, scoring.positive)
@@ -55,7 +62,11 @@ def scorecard(
         elif isinstance(val, str):
             point = {"undefined": val}
         else:
-            point = operating_point(at_level(val), at_level(test), positive, scoring.sensitivity)
+            goal = at_level(test), positive, scoring.sensitivity
+            point = operating_point(at_level(val.tiles), *goal)
+            if val.probable is not None:
+                doubted = at_level(val.tiles._replace(truth=val.probable))
+                result["operating_point_allowing_for_noise"] = operating_point(doubted, *goal)
         return result | {"operating_point": point}
 
     card = {"test": figures("test")}

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import UInt8
 from matplotlib.figure import Figure
 
+from jaxpath.atomic import write_text
 from jaxpath.evaluation.levels import Scored
 from jaxpath.evaluation.saliency import Explanation
 from jaxpath.report import charts, training_curves, wording
@@ -18,6 +19,7 @@ from jaxpath.report.pages import data_url, tile_url, write_page
 from jaxpath.report.tile_rows import Images, tile_rows, with_heat
 
 REPORT_FILE, SHAREABLE_FILE, FIGURE_FOLDER = "report.html", "report_shareable.html", "figures"
+OWN_MARK = ".jaxpath"
 FIGURES = (
     *("learning_curves", "diagnostics", "augmentation", "reconstructions", "confusion_matrix"),
     *("reliability", "roc_and_precision_recall", "tsne", "grad_cam", "errors"),
@@ -59,6 +61,7 @@ class Evidence:
 
 def write_report(evidence: Evidence, folder: Path) -> None:
     pictures = {}
+    write_text(folder / FIGURE_FOLDER / OWN_MARK, "")
     for name in FIGURES:  # An earlier report's, which this one may lack.
         for kind in ("png", "pdf"):
             (folder / FIGURE_FOLDER / f"{name}.{kind}").unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 Coordinates are in full-resolution pixels from the corner of the scanned area, as in QuPath.
 """
 
+import contextlib
 import math
 from pathlib import Path
 
@@ -31,6 +32,17 @@ def is_slide(path: Path) -> bool:
             return slide.level_count > 1 or max(slide.dimensions) > LARGEST_TILE_FILE
     except openslide.OpenSlideError:
         return False
+
+
+def series_of(path: Path) -> str:
+    """The same for every file of one slide: DICOM keeps each level in its own."""
+    if path.suffix.lower() == ".dcm":
+        with (
+            contextlib.suppress(openslide.OpenSlideError, KeyError),
+            openslide.OpenSlide(path) as slide,
+        ):
+            return slide.properties["dicom.SeriesInstanceUID"]
+    return str(path.absolute())
 
 
 class Slide:

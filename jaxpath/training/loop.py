@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -16,7 +15,7 @@ import scipy.special
 from jaxpath import cluster
 from jaxpath.data.tiles import Tiles
 from jaxpath.devices import Devices
-from jaxpath.errors import UserError
+from jaxpath.errors import UserError, is_lack_of_memory
 from jaxpath.evaluation.inference import Inference, Results
 from jaxpath.evaluation.neighbours import knn_accuracy
 from jaxpath.methods.protocol import Phase
@@ -40,6 +39,12 @@ logger = logging.getLogger(__name__)
 # A checkpoint costs as much as a short epoch, and little work is lost without it.
 SECONDS_BETWEEN_SAVES = 15.0
 SECONDS_WITHIN_AN_EPOCH = 120.0
+SECONDS_FOR_THE_LEADER = 20
+_OUT_OF_MEMORY = (
+    "The device ran out of memory. Add --config.model.remat=True, which recomputes activations "
+    "instead of keeping them, or use more devices.\nOr, in a new --workdir, split each batch with "
+    "train.accumulation and pretrain.accumulation."
+)
 # Steps fold their number into the seed's key, and never reach this one.
 _INITIALISATION = 2**32 - 1
 
@@ -60,6 +65,7 @@ class Trainer:
     def fit(self, folder: Path) -> Checkpoint:
         """Train from the newest checkpoint in `folder` to the end. A stop signal saves first."""
         latest = restore(folder / CHECKPOINT_FOLDER, self.phases)
+        cluster.require_same(latest.number, "checkpoints")
         if latest.midway:
             place = latest.midway.steps_done, latest.epochs_begun, self.total_epochs
             logger.info("Resuming after step %d of epoch %d of %d.", *place)
@@ -78,7 +84,10 @@ class Trainer:
             except BaseException as error:
                 with stops.held():
                     writer.flush()
-                _explain_lack_of_memory(error)
+                if is_lack_of_memory(error):
+                    raise UserError(_OUT_OF_MEMORY) from error
+                if stops.came_unheld and not cluster.is_leader():
+                    time.sleep(SECONDS_FOR_THE_LEADER)  # A scheduler ends all once one has ended.
                 raise
 
     def _train(self, latest: Checkpoint, keepers: "_Keepers") -> Checkpoint:
@@ -193,12 +202,3 @@ def _after_pretraining(latest: Checkpoint, phase: Phase) -> Checkpoint:
     trained = {name: latest.state.variables[name] for name in phase.optimizers}
     snapshot = Snapshot(len(latest.history), trained)
     return dataclasses.replace(latest, snapshots={**latest.snapshots, "pretrained": snapshot})
-
-
-def _explain_lack_of_memory(error: BaseException) -> None:
-    if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
-        raise UserError(
-            "The device ran out of memory. Add --config.model.remat=True, which recomputes "
-            "activations instead of keeping them, or use more devices.\nOr, in a new --workdir, "
-            "split each batch with train.accumulation and pretrain.accumulation."
-        ) from error

@@ -15,6 +15,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self._received, self._is_held = 0, False
+        self.came_unheld = False
         self._earlier: dict[int, Any] = {}
 
     def __enter__(self) -> "StopSignals":
@@ -46,6 +47,7 @@ class StopSignals:
     def _receive(self, number: int, _frame: object) -> None:
         insists = self._received == number == signal.SIGINT
         if not self._is_held or insists:
+            self.came_unheld = True
             raise _exception(number)
         self._received = number
 

@@ -98,7 +98,7 @@ def _score_into(
 
 def _own_data(run: Run) -> PreparedData:
     try:
-        return reopen_data(run.folder, run.record, run.config.data.path)
+        return reopen_data(run.folder, run.record)
     except UserError as error:
         raise UserError(f"{error}\nIf the run's data has moved, name it with --data.") from error
 
@@ -111,6 +111,6 @@ def _given_data(
         changes = {key: settings[key.removeprefix("data.")] for key in flatten(overrides or {})}
         if not trained.record.differences(changes):
             with contextlib.suppress(UserError):
-                return reopen_data(trained.folder, trained.record, path)
+                return reopen_data(trained.folder, trained.record, settings)
         seen = tiles_seen(trained.folder)
     return prepare_evaluation_data(settings, trained.classes, trained.model.preprocessing, seen)

@@ -13,7 +13,7 @@ from jaxpath.data.sources.tables import write_table
 from jaxpath.devices import Devices
 from jaxpath.errors import UserError, require
 from jaxpath.workflows.load import Trained, load
-from jaxpath.workflows.predictor import Inputs, listed
+from jaxpath.workflows.predictor import Inputs, collected, listed
 from jaxpath.workflows.results import require_replaceable
 from jaxpath.workflows.run_folder import CONFIG_FILE, PREDICTIONS_FILE, SPLITS_FILE
 from jaxpath.workflows.slide_jobs import LEAST_TISSUE, SlideReading, find_slides
@@ -44,21 +44,25 @@ def predict(
         model = dataclasses.replace(model, microns_per_pixel=microns)
     reading = SlideReading(slide_microns_per_pixel, least_tissue)
     path = None if out is None else Path(out).expanduser()
+    inputs = collected(inputs)
     slides, others = find_slides(listed(inputs))
     if slides and (not path or path.is_file() or path.suffix.lower() == ".csv"):
         raise UserError(f"{slides[0]} is a whole slide, so --out must be a folder.")
     Devices().announce()
 
+    destination = None
+    if path and (others or not slides):
+        destination = _destination(path / PREDICTIONS_FILE if slides else path, others)
     tables = []
-    if others or not slides:
-        destination = path and _destination(path / PREDICTIONS_FILE if slides else path, others)
-        tables.append(model.predict(others if slides else inputs, overrides))
-        if destination:
-            cluster.by_leader(write_table, tables[0], destination)
     if slides and path:
         from jaxpath.workflows.predict_slides import predict_slides  # Matplotlib is slow to import.
 
         tables.append(predict_slides(model, slides, path, reading))
+    if others or not slides:
+        tables.append(model.predict(others if slides else inputs, overrides))
+        if destination:
+            require_replaceable(destination, tables[-1].columns)
+            cluster.by_leader(write_table, tables[-1], destination)
     return pd.concat(tables, ignore_index=True)
 
 

@@ -60,7 +60,7 @@ def predict_slides(
     table = prediction_table(paths, "", means.reshape(-1, len(model.classes)), model.classes)
     table["prediction"] = table["prediction"].mask(table["confidence"].isna(), "")
     table["tiles"] = [each["tiles"] for each in done]
-    if done:
+    if cluster.greatest(len(done)):
         cluster.by_leader(write_table, table, folder / SLIDES_FILE)
     raise_faults(faults, len(slides))
     return table

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import hashlib
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,9 +13,11 @@ import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from PIL import Image
 
 from jaxpath.config.overrides import reading_settings
 from jaxpath.data.decoding import decode_chunks
+from jaxpath.data.images import RawImage, read_images
 from jaxpath.data.preprocessing import Preprocessing
 from jaxpath.data.sources import find_tiles
 from jaxpath.data.sources.in_memory import Stack, array_table, as_source
@@ -26,7 +29,11 @@ from jaxpath.models.classifier import Classifier
 from jaxpath.progress import progress
 from jaxpath.workflows.results import prediction_table, probabilities
 
-Paths: TypeAlias = str | Path | Sequence[str | Path]
+logger = logging.getLogger(__name__)
+
+SCALE_TOLERANCE = 1.25
+
+Paths: TypeAlias = str | Path | Iterable[str | Path]
 Inputs: TypeAlias = Paths | pd.DataFrame | Stack
 """Image files, folders and manifests; a frame with a manifest's columns; or images."""
 
@@ -76,6 +83,9 @@ class Predictor:
             overrides: How to read the inputs, such as `{"data.columns.path": "picture"}`.
         """
         table = table_of(inputs, overrides)
+        first = next(read_images(table.container, table.rows["location"].iloc[:1].tolist()))
+        if isinstance(first, RawImage):
+            self.warn_of_scale(min(first.colour.shape[:2]), table.microns_per_pixel)
         probs = probabilities(_run(self._inference, table, self.preprocessing, "Predicting"))
         # A subfolder may name a slide or a batch, which is no label.
         labels = table.rows["label"].where(table.rows["label"].isin(self.classes), "")
@@ -102,6 +112,21 @@ class Predictor:
         seen = round(self.tile_size * self.preprocessing.crop_fraction)
         return seen * (self.microns_per_pixel or 0)
 
+    def warn_of_scale(self, tile_size: int, microns_per_pixel: float | None) -> list[str]:
+        """Log and return a caution if such tiles show more or less tissue than in training."""
+        new, known = (
+            tile_size * (microns_per_pixel or 0),
+            self.tile_size * (self.microns_per_pixel or 0),
+        )
+        if not (new and known) or max(new / known, known / new) <= SCALE_TOLERANCE:
+            return []
+        caution = (
+            f"These tiles are {new:.0f} microns wide, and the model's were {known:.0f}. That is "
+            f"the wrong scale: cut tiles of {self.tile_size} px at {self.microns_per_pixel:g}."
+        )
+        logger.warning(caution)
+        return [caution]
+
     def inference(self, devices: Devices | None = None) -> Inference:
         return Inference(self.classifier, list(self.networks.values()), devices or Devices())
 
@@ -116,21 +141,24 @@ class Predictor:
         return self.inference()
 
 
+def collected(inputs: Inputs) -> Any:
+    """The inputs as a frame, an array or a list, which can be gone through more than once."""
+    if isinstance(inputs, str | os.PathLike | Image.Image):
+        return [inputs]
+    return inputs if hasattr(inputs, "shape") else list(inputs)
+
+
 def listed(inputs: Inputs) -> list[str]:
     """The paths among the inputs."""
     if isinstance(inputs, pd.DataFrame):
         return []
-    each = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return [os.fspath(one) for one in each if isinstance(one, str | os.PathLike)]
+    return [os.fspath(each) for each in collected(inputs) if isinstance(each, str | os.PathLike)]
 
 
 def table_of(inputs: Inputs, overrides: Mapping[str, Any] | None) -> TileTable:
-    settings = reading_settings("", overrides)
-    if isinstance(inputs, pd.DataFrame):
-        return find_tiles([as_source(inputs)], settings)
-    if (paths := listed(inputs)) or not len(inputs):  # type: ignore[arg-type]
-        return find_tiles(paths, settings)
-    return array_table(inputs)
+    given, settings = collected(inputs), reading_settings("", overrides)
+    paths = [as_source(given)] if isinstance(given, pd.DataFrame) else listed(given)
+    return find_tiles(paths, settings) if paths or not len(given) else array_table(given)
 
 
 def _run(

@@ -38,7 +38,7 @@ def require_room_for_report(folder: Path) -> None:
     """Refuse a folder where a report would replace anything of the user's."""
     pages = [folder / name for name in (run_report.REPORT_FILE, run_report.SHAREABLE_FILE)]
     taken = [page for page in pages if not holds_no_other(page, "report")]
-    if not pages[0].exists():
+    if not (folder / run_report.FIGURE_FOLDER / run_report.OWN_MARK).exists():
         figures = (folder / run_report.FIGURE_FOLDER).glob("*")
         taken += [each for each in figures if each.stem in run_report.FIGURES]
     if taken:

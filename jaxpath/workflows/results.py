@@ -1,7 +1,7 @@
 """Tables of predictions, and the rule that results replace nothing but earlier results."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,14 @@ def read_metrics(path: Path) -> dict[str, Any]:
     return metrics if isinstance(metrics, dict) and "selections" in metrics else {}
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse a user's own file, which includes our table once they have added a column."""
+def require_replaceable(path: Path, columns: Collection[str] = ("label",)) -> None:
+    """Refuse a user's own file, which includes our table once they have added a column.
+
+    Labels may be the user's too, so only a table whose `columns` have them replaces any.
+    """
     if path.is_file() and path.stat().st_size:
         is_ours = read_metrics(path) if path.suffix == ".json" else _holds_predictions(path)
-        if not is_ours:
+        if not is_ours or ("label" not in columns and "label" in header_of(path)):
             raise UserError(f"{path} holds more than earlier results. Choose another --out.")
 
 

@@ -42,7 +42,7 @@ PREDICTIONS_FILE = "predictions.csv"
 # A scheduler or a shell often opens its log in the run's folder before the run starts.
 LOG_SUFFIXES = (".log", ".out", ".err")
 # These may change on resuming: files are known by their content, and remat alters no result.
-MOVABLE = {"data.path", "data.corrections", "model.remat"}
+MOVABLE = {"data.path", "data.corrections", "data.slide_labels", "model.remat"}
 ELSEWHERE = "Choose another --workdir. Nothing was changed."
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
@@ -120,15 +120,16 @@ class RunRecord:
             raise UserError(f"{folder} holds a run that began with {began}.\n{ELSEWHERE}")
 
 
-def reopen_data(folder: Path, record: RunRecord, path: str | Path) -> PreparedData:
-    """A run's data, found at `path`, with the splits and the noisy labels that the run stored."""
+def reopen_data(folder: Path, record: RunRecord, moved: ConfigDict | None = None) -> PreparedData:
+    """A run's data, with its stored splits and noisy labels. `moved` says where it is now."""
     settings = copy.deepcopy(record.config.data)
-    settings.path = str(path)
+    if moved:
+        settings.update(path=moved.path, slide_labels=moved.slide_labels or settings.slide_labels)
     splits, use = read_table(folder / SPLITS_FILE), data_use(record.config)
     data = prepare_data(settings, use, preprocessing=record.preprocessing, splits=splits)
     if data.fingerprint != record.data_fingerprint:
         raise UserError(
-            f"The run in {folder} began on other data: the tiles or labels in {path} differ.\n"
+            f"The run in {folder} began on other tiles or labels than those in {settings.path}.\n"
             "Restore the data, or train in another --workdir. Nothing was changed."
         )
     return with_inherited_leaks(data, inherited_tiles(folder))

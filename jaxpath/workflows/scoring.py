@@ -1,6 +1,5 @@
 """A trained model on a test split: `metrics.json`, `predictions.csv` and the report."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from jaxpath.evaluation.inference import Results
 from jaxpath.evaluation.levels import Scored
 from jaxpath.evaluation.metrics import classification_metrics
 from jaxpath.evaluation.operating_point import probable_classes
-from jaxpath.evaluation.scorecard import Scoring, scorecard, with_intervals
+from jaxpath.evaluation.scorecard import Scoring, Validation, scorecard, with_intervals
 from jaxpath.progress import progress
 from jaxpath.workflows import reporting
 from jaxpath.workflows.load import Run
@@ -52,6 +51,7 @@ def score(
         "leaky_split": data.leaky_split,
         "leaks": [{"kind": leak.kind, "message": leak.message} for leak in data.leaks],
     }
+    metrics["cautions"] += model.warn_of_scale(data.tile_size, data.microns_per_pixel)
     if not data.leak_free_test.all():
         metrics["test_leak_free"] = with_intervals(test.where(data.leak_free_test), model.classes)
 
@@ -84,7 +84,7 @@ def _selections(run: Run, tiles: Tiles, test: Scored, scoring: Scoring) -> dict[
     return {name: figures(name) for name in run.snapshots}
 
 
-def _validation(trained: Run | Predictor, scoring: Scoring, data: PreparedData) -> Scored | str:
+def _validation(trained: Run | Predictor, scoring: Scoring, data: PreparedData) -> Validation | str:
     """The validation tiles as the model scores them, or why they give no threshold."""
     if not isinstance(trained, Run):
         return "An export has no validation tiles to choose a threshold on. Evaluate its run."
@@ -93,18 +93,15 @@ def _validation(trained: Run | Predictor, scoring: Scoring, data: PreparedData) 
     if scoring.average_views:
         try:
             if not len(data.tiles("val")):
-                data = reopen_data(trained.folder, trained.record, trained.config.data.path)
+                data = reopen_data(trained.folder, trained.record)
         except UserError:
             return "With --average-views a threshold needs the run's own data, which has moved."
         logits = _logits(trained.model, data.tiles("val"), scoring)
     rows = split_rows(read_table(trained.folder / SPLITS_FILE), "val")
     trusted = rows.reindex(columns=[BEFORE_REVIEW], fill_value="")[BEFORE_REVIEW].to_numpy() != ""
-    truth = probable_classes(logits, _indices(rows["label"], trained.classes), trusted)
-    return Scored(rows, truth, probabilities(logits))
-
-
-def _indices(labels: pd.Series, classes: Sequence[str]) -> np.ndarray:
-    return pd.Index(classes).get_indexer(pd.Index(labels))
+    labels = pd.Index(trained.classes).get_indexer(pd.Index(rows["label"]))
+    tiles = Scored(rows, np.eye(2)[labels], probabilities(logits))
+    return Validation(tiles, probable_classes(logits, labels, trusted))
 
 
 def _shifts(model: Predictor, tiles: Tiles) -> dict[str, Any]:

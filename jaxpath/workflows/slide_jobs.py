@@ -14,11 +14,13 @@ from typing import Any
 import jax
 import openslide
 
+from jaxpath import cluster
 from jaxpath.atomic import write_json
+from jaxpath.data.images import UnreadableImage, read_images
 from jaxpath.data.problems import counted
 from jaxpath.data.sources.listing import list_folder
 from jaxpath.errors import UserError, require
-from jaxpath.slides.reading import Slide, is_slide
+from jaxpath.slides.reading import Slide, is_slide, series_of
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +66,15 @@ def find_slides(inputs: Sequence[str]) -> tuple[list[str], list[str]]:
             continue
         images = listing.paths(sorted(set(listing.images) - set(files)))
         others += [image for image in images if not image.endswith(f"{HEAT_MAP}.png")]
-    return list(dict.fromkeys(slides)), others
+    # Among slides, a TIFF that is no tile is a damaged slide, and must not stop the rest.
+    damaged = {each for each in others if slides and _is_damaged_tiff(Path(each).expanduser())}
+    by_series = {series_of(Path(each).expanduser()): each for each in [*slides, *sorted(damaged)]}
+    return list(by_series.values()), [each for each in others if each not in damaged]
+
+
+def _is_damaged_tiff(path: Path) -> bool:
+    is_tiff = path.suffix.lower() in (".tif", ".tiff")
+    return is_tiff and isinstance(next(read_images(None, [str(path)])), UnreadableImage)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +95,12 @@ class SlideJob:
     def run(self, slides: Sequence[str]) -> dict[str, str]:
         """Do this process's share of the slides. Return the faults by path."""
         faults, stems = {}, collections.Counter(Path(each).stem.casefold() for each in slides)
+        names = {key: each["name"] for each in self._summaries() for key in _keys(each)}
         for given in slides[jax.process_index() :: jax.process_count()]:
             try:
-                self._do(given, has_namesake=stems[Path(given).stem.casefold()] > 1)
+                identity = _identity(Path(given).expanduser())
+                name = self._name(identity, names, stems[Path(given).stem.casefold()] > 1)
+                self._do(given, identity | {"name": name})
             except (UserError, OSError, openslide.OpenSlideError) as error:
                 faults[given] = str(error)
                 logger.warning("%s failed: %s", given, error)
@@ -95,26 +108,35 @@ class SlideJob:
 
     def finished(self) -> list[Summary]:
         """Every finished slide in the folder, from this call or another."""
-        stored = map(_read_summary, sorted(self.folder.glob(f"[!.]*{SUMMARY}")))
-        return [each for each in stored if each.get("finished")]
+        return [each for each in self._summaries() if each.get("finished")]
 
-    def _do(self, given: str, has_namesake: bool) -> None:
-        path = Path(given).expanduser()
-        identity = {"jaxpath": "slide", "fingerprint": _fingerprint(path)}
-        stem = self.folder / path.stem
-        owner = _read_summary(with_suffix(stem, SUMMARY)).get("fingerprint")
-        if owner != identity["fingerprint"] and (owner or has_namesake):
-            stem = self.folder / f"{path.stem}-{identity['fingerprint'][:8]}"
+    def _summaries(self) -> list[Summary]:
+        return list(filter(None, map(_read_summary, sorted(self.folder.glob(f"[!.]*{SUMMARY}")))))
+
+    def _name(self, identity: Summary, names: Mapping[str, str], has_namesake: bool) -> str:
+        """A slide keeps its name when it moves, and when a new scan takes its place."""
+        for key in _keys(identity):
+            if key in names:
+                return names[key]
+        stem = Path(identity["location"]).stem
+        is_taken = has_namesake or _read_summary(self.folder / (stem + SUMMARY))
+        return f"{stem}-{identity['fingerprint'][:8]}" if is_taken else stem
+
+    def _do(self, given: str, identity: Summary) -> None:
+        path, stem = Path(given).expanduser(), self.folder / identity["name"]
         summary_file = with_suffix(stem, SUMMARY)
         files = [with_suffix(stem, suffix) for suffix in (*self.suffixes, SUMMARY)]
         earlier, recipe = _read_summary(summary_file), {**self.recipe(path), **vars(self.reading)}
-        if earlier.get("finished") and earlier["recipe"] == recipe and all(map(Path.exists, files)):
+        is_same = (
+            earlier.get("recipe") == recipe and earlier["fingerprint"] == identity["fingerprint"]
+        )
+        if is_same and all(map(Path.exists, files)):
             logger.info("%s is already done.", given)
             return
         if not earlier and (taken := next(filter(Path.exists, files), None)):
             raise UserError(f"{taken} is not an earlier result. Choose another --out.")
         with contextlib.closing(Slide(path, self.reading.slide_microns_per_pixel)) as slide:
-            facts = {"name": stem.name, "path": given, "microns_per_pixel": slide.microns_per_pixel}
+            facts = {"path": given, "microns_per_pixel": slide.microns_per_pixel}
             write_json(summary_file, identity)
             summary = self.work(slide, path, stem)
         write_json(summary_file, identity | facts | summary | {"recipe": recipe, "finished": True})
@@ -128,9 +150,12 @@ def with_suffix(stem: Path, suffix: str) -> Path:
 
 
 def raise_faults(faults: Mapping[str, str], total: int) -> None:
-    if faults:
+    if cluster.greatest(len(faults)):
         lines = [f"  {path}: {fault}" for path, fault in faults.items()]
-        heading = f"{len(faults):,} of {counted(total, 'slide')} failed; any others are done."
+        share = "" if cluster.is_alone() else " in this process"
+        heading = (
+            f"{len(faults):,} of {counted(total, 'slide')} failed{share}; any others are done."
+        )
         raise UserError("\n".join([heading, *lines]))
 
 
@@ -142,9 +167,17 @@ def _read_summary(path: Path) -> Summary:
     return {}
 
 
-def _fingerprint(path: Path) -> str:
-    """From the file's size and its two ends, so that a slide is known after a move."""
+def _identity(path: Path) -> Summary:
+    """The fingerprint is of the file's size and its two ends."""
+    location = str(path.absolute())
+    if location != location.encode(errors="replace").decode():
+        raise UserError("Its name is not UTF-8. Rename it.")
     with path.open("rb") as file:
         start, size = file.read(_SAMPLED_BYTES), file.seek(0, os.SEEK_END)
         file.seek(max(size - _SAMPLED_BYTES, 0))
-        return hashlib.sha256(b"%d" % size + start + file.read()).hexdigest()[:16]
+        fingerprint = hashlib.sha256(b"%d" % size + start + file.read()).hexdigest()[:16]
+    return {"jaxpath": "slide", "location": location, "fingerprint": fingerprint}
+
+
+def _keys(identity: Summary) -> tuple[str, str]:
+    return identity["fingerprint"] + Path(identity["location"]).stem, identity["location"]

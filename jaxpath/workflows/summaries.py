@@ -65,7 +65,8 @@ def summarise(folder: Path, variant: str = "") -> Summary | None:
         return None
     with _reading(folder):
         metrics = json.loads((folder / METRICS_FILE).read_bytes())
-        lines = read_history(folder)
+        if len(lines := read_history(folder)) != record.total_epochs:
+            raise ValueError("its history lacks epochs")
         scores = {
             name: {"epoch": each["epoch"], **_figures(each["test"])}
             for name, each in {"chosen": metrics, **metrics.get("selections", {})}.items()

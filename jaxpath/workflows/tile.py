@@ -2,14 +2,13 @@
 
 import functools
 import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxpath.atomic import write_json
+from jaxpath.atomic import write_text
 from jaxpath.data.sources.columns import RESOLUTION
 from jaxpath.data.sources.tables import read_table, write_table
 from jaxpath.errors import UserError, require
@@ -30,7 +29,8 @@ from jaxpath.workflows.slide_jobs import (
     with_suffix,
 )
 
-MANIFEST_FILE, TILING_FILE, SLIDE_FOLDER = "manifest.csv", "tiling.json", "slides"
+MANIFEST_FILE, SLIDE_FOLDER = "manifest.csv", "slides"
+_DIGEST_FILE = ".manifest.sha256"  # Empty while the manifest is being replaced.
 LARGEST_SIZE = 4096
 
 
@@ -59,11 +59,12 @@ def tile(
     require(0.5 < least_cover <= 1, "--least-cover", least_cover, "above 0.5 and at most 1")
     reading = SlideReading(slide_microns_per_pixel, least_tissue)
     folder, geometry = Path(out).expanduser(), {"size": size, RESOLUTION: microns_per_pixel}
-    found, others = find_slides(listed(slides))
+    given = listed(slides)
+    found, others = find_slides(given)
     # A folder's other images are not asked for, but a file that is named is.
-    found += [each for each in others if each in listed(slides) and not Path(each).is_dir()]
+    found += [each for each in others if each in given and not Path(each).is_dir()]
     if not found:
-        raise UserError(f"There is no whole slide in {', '.join(listed(slides))}.")
+        raise UserError(f"There is no whole slide in {', '.join(given)}.")
     source = None if annotations is None else Path(annotations).expanduser()
     if source and not source.is_dir() and len(found) > 1:
         raise UserError(
@@ -77,15 +78,14 @@ def tile(
     work = functools.partial(_cut, source, size, microns_per_pixel, least_cover, least_tissue)
     job = SlideJob(folder / SLIDE_FOLDER, ("", TABLE), reading, recipe, work)
     with sole_writer(folder, "Choose another --out."):
-        _require_own_folder(folder, geometry)
+        _require_own_folder(folder, geometry, job.finished())
         faults = job.run(found)
         tables = [read_table(job.folder / (each["name"] + TABLE)) for each in job.finished()]
         manifest = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
         if tables:
+            write_text(folder / _DIGEST_FILE, "")
             write_table(manifest, folder / MANIFEST_FILE)
-            write_json(
-                folder / TILING_FILE, geometry | {"manifest": _digest(folder / MANIFEST_FILE)}
-            )
+            write_text(folder / _DIGEST_FILE, _digest(folder / MANIFEST_FILE))
     raise_faults(faults, len(found))
     return manifest.astype({"x": int, "y": int, "side": int, RESOLUTION: float})
 
@@ -135,16 +135,15 @@ def _annotations_of(slide: Path, source: Path | None) -> Path | None:
     return file
 
 
-def _require_own_folder(folder: Path, geometry: dict[str, Any]) -> None:
-    earlier = (
-        json.loads((folder / TILING_FILE).read_bytes()) if (folder / TILING_FILE).exists() else {}
-    )
-    manifest = folder / MANIFEST_FILE
-    if manifest.exists() and _digest(manifest) != earlier.get("manifest"):
+def _require_own_folder(folder: Path, geometry: dict[str, Any], done: list[Summary]) -> None:
+    manifest, digest = folder / MANIFEST_FILE, folder / _DIGEST_FILE
+    if manifest.exists() and not (
+        digest.exists() and digest.read_text() in ("", _digest(manifest))
+    ):
         raise UserError(
             f"{manifest} is not as jaxpath wrote it. Rename it, or choose another --out."
         )
-    if any(earlier.get(key, value) != value for key, value in geometry.items()):
+    if any(each["recipe"].get(key) != value for each in done for key, value in geometry.items()):
         raise UserError(
             f"{folder} holds tiles of another size or resolution. Choose another --out."
         )

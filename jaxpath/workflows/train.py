@@ -72,9 +72,10 @@ def train(
         earlier.require_same_settings(settings, folder)
     # A job killed between writing its first two files has nothing to resume.
     if earlier and any((folder / name).exists() for name in (SPLITS_FILE, CHECKPOINT_FOLDER)):
-        record, prepared = earlier, reopen_data(folder, earlier, settings.data.path)
+        record, prepared = earlier, reopen_data(folder, earlier, settings.data)
     else:
         record, prepared = _plan_run(settings, devices)
+    cluster.require_same(prepared.fingerprint, "data")
     start = StartingPoint(record.backbone, record.config.model.weights)
     method = build_method(settings)
     current = configure(record.config, {key: settings[key] for key in MOVABLE})

@@ -75,6 +75,20 @@ def test_the_runs_own_data_is_recognised_after_a_move(run, data, flags, tmp_path
     assert main([*flags, "--data", str(moved), "--workdir", str(run)]) == 0
 
 
+def test_a_table_of_slide_labels_may_move_too(toy_folder, flags, tmp_path):
+    def train(home):
+        places = ["--data", home / "tiles", f"--config.data.slide_labels={home / 'slides.csv'}"]
+        return main([*flags, *map(str, places), "--workdir", str(home / "run")])
+
+    for seed in range(10):
+        toy_folder(tmp_path / "a/tiles", 30, seed, [f"{name}{seed}" for name in "rgb"])
+    lines = [f"{name}{seed},{name}" for name in "rgb" for seed in range(10)]
+    (tmp_path / "a/slides.csv").write_text("\n".join(["slide,label", *lines]))
+    assert train(tmp_path / "a") == 0
+    (tmp_path / "a/run/metrics.json").unlink()
+    assert train((tmp_path / "a").rename(tmp_path / "b")) == 0
+
+
 def test_other_data_is_matched_by_class_name(run, toy_folder, tmp_path):
     before = (run / "metrics.json").read_text()
     other = toy_folder(tmp_path / "other", 30, seed=1, names=("red", "green", None))
@@ -166,6 +180,7 @@ def test_mistakes_overwrite_nothing(refused, run, data, flags, toy_folder, tmp_p
     assert "--out" in refused("predict", run, other, "--out", run)
     assert "--out" in refused("predict", run, other, "--out", tmp_path)
     assert "--out" in refused("evaluate", run, "--out", tmp_path)
+    assert "--out" in refused("predict", run, other / "red/1_0.png", "--out", copy)
     assert "inputs" in refused("predict", run, copy, "--out", copy)
     assert contents(tmp_path) == before
 

@@ -1,5 +1,7 @@
 """Arrays and data frames as inputs, `embed`, and exports in place of runs."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,7 +32,10 @@ def test_files_frames_arrays_and_exports_predict_alike(
     assert main(["export", str(original_run), "--out", str(tmp_path)]) == 0
     for inputs in (frame, images, list(map(Image.fromarray, images))):
         pd.testing.assert_frame_equal(jaxpath.predict(tmp_path, inputs).filter(like="p_"), expected)
-    assert len(run.predict(images[0])) == 1
+    assert len(run.predict(images[0])) == len(run.predict(Image.open(files[0]))) == 1
+    assert len(jaxpath.predict(run, data.glob("red/*.png"))) == 100
+    at_half_a_micron = dataclasses.replace(run.model, microns_per_pixel=0.5)
+    assert at_half_a_micron.warn_of_scale(8, 1) and not at_half_a_micron.warn_of_scale(16, 0.25)
     for wrong in (images / 255, images.transpose(0, 3, 1, 2)):
         with pytest.raises(jaxpath.UserError, match="uint8"):
             run.predict(wrong)

@@ -10,6 +10,7 @@ from PIL import Image
 import jaxpath
 from jaxpath.data.sources.tables import read_table
 from jaxpath.report.run_report import FIGURES
+from jaxpath.report.wording import threshold_text
 
 CLASSES = ("<script>alert(1)</script>", "=1+1 $x^$")
 
@@ -44,11 +45,13 @@ def test_the_report_shows_the_run_and_keeps_text_as_text(
     ]
     assert "<script>secret" in page.inner_text(".errors")
     assert "secret-patient" in page.inner_text("[role=alert]")
-    assert f"{metrics['test']['operating_point']['threshold']:.3g}" in page.inner_text("body")
+    assert threshold_text(metrics["test"]["operating_point"]["threshold"]) in page.inner_text(
+        "body"
+    )
     drawn = set(FIGURES) - {"reconstructions"}
     assert page.locator("figure img").count() == len(drawn)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    saved = {path.name for path in (run.folder / "figures").iterdir()}
+    saved = {path.name for path in run.folder.glob("figures/[!.]*")}
     assert saved == {f"{name}.{kind}" for name in drawn for kind in ("png", "pdf")}
 
     page.goto((run.folder / "report_shareable.html").as_uri())

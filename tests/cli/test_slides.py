@@ -82,16 +82,20 @@ def test_a_bad_slide_stops_no_other_and_finished_ones_are_skipped(
     write_slide(slides / "same.tif")
     write_slide(slides / "more/same.tif", areas={"green": AREAS["red"]})
     (slides / "broken.svs").write_text("not a slide")
+    (slides / "broken.tiff").write_bytes((slides / "same.tif").read_bytes()[:100])
     command = ["predict", original_run, slides, "--out", out, MODEL]
-    assert "1 of 4 slides failed" in refused(*command)
+    assert "2 of 5 slides failed" in refused(*command)
     assert sorted(pd.read_csv(out / "slide_predictions.csv")["tiles"]) == [0, 12, 24]
 
     def stamps():
         return {path: path.stat().st_mtime_ns for path in out.glob("*.tiles.*")}
 
     before = stamps()
-    (slides / "broken.svs").unlink()
+    for broken in slides.glob("broken.*"):
+        broken.unlink()
+    jaxpath.predict(original_run, slides / "same.tif", out, {"data.microns_per_pixel": 0.5})
     assert main(list(map(str, command))) == 0 and stamps() == before
+    write_slide(slides / "glass.tif", areas={"red": AREAS["red"]})
     assert main([*map(str, command), "--least-tissue=0"]) == 0
     assert pd.read_csv(out / "slide_predictions.csv")["tiles"].tolist() == [15 * 8] * 3
 

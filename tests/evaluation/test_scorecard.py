@@ -10,7 +10,8 @@ from jaxpath.evaluation.intervals import metric_intervals
 from jaxpath.evaluation.levels import Scored, pool
 from jaxpath.evaluation.metrics import classification_metrics
 from jaxpath.evaluation.operating_point import positive_class, probable_classes, threshold_for
-from jaxpath.evaluation.scorecard import Scoring, scorecard
+from jaxpath.evaluation.scorecard import Scoring, Validation, scorecard
+from jaxpath.report.wording import threshold_text
 
 
 def scored(labels, tumour, **columns):
@@ -39,6 +40,20 @@ def test_no_errors_in_six_is_not_certainty():
     assert (low, high) == pytest.approx((0.61, 1), abs=0.001)
 
 
+def test_three_positives_in_a_thousand_are_not_certainty_either():
+    labels = (np.arange(1000) < 3).astype(int)
+    intervals = metric_intervals(labels, np.eye(2)[labels], pd.Series(range(1000)))
+    assert intervals["accuracy"][0] > 0.99 and intervals["balanced_accuracy"][0] < 0.8
+
+
+def test_a_printed_threshold_is_never_above_the_real_one():
+    assert list(map(threshold_text, (0.99961239, 0.41666, 0.00123999))) == [
+        "0.999612",
+        "0.416",
+        "0.00123",
+    ]
+
+
 def test_calibration_error_is_the_mean_gap_in_bins():
     tiles = scored([1, 1, 1, 0, 0, 0], [0.9, 0.9, 0.9, 0.9, 0.45, 0.45])
     error = classification_metrics(tiles.labels, tiles.probs, "ab")["calibration_error"]
@@ -61,7 +76,7 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(seed):
     assert threshold_for(scores, labels, target) == thresholds[reached >= target][0]
 
 
-def test_wrong_validation_labels_do_not_drag_the_threshold_down():
+def test_the_second_threshold_allows_for_wrong_validation_labels():
     rng = np.random.default_rng(0)
     classes = rng.integers(2, size=3000)
     margin = rng.normal(3 * classes - 1.5)
@@ -91,10 +106,13 @@ def test_a_scorecard_has_levels_sites_and_reasons():
     columns = {"slide": list("aabbcc"), "patient": list("ppppqq"), "site": list("xxxxyy")}
     test = scored([0, 0, 1, 1, 1, 1], [0.1, 0.35, 0.8, 0.45, 0.2, 0.9], **columns)
     val = scored([1, 1, 0], [0.3, 0.7, 0.1])
-    card = scorecard(test, val, ("normal", "tumor"), Scoring(sensitivity=1))
+    card = scorecard(
+        test, Validation(val, val.truth[::-1]), ("normal", "tumor"), Scoring(sensitivity=1)
+    )
     point = card["test"]["operating_point"]
     assert (point["threshold"], point["sensitivity"], point["specificity"]) == (0.3, 0.75, 0.5)
     assert (card["test"]["groups"], card["slide"]["n"], card["patient"]["mixed"]) == (2, 3, 1)
+    assert card["test"]["operating_point_allowing_for_noise"]["threshold"] == 0.1
     assert card["slide"]["accuracy"] == 1
     assert "no positive" in card["slide"]["operating_point"]["undefined"]
     lone = card["sites"]["y"]

@@ -16,9 +16,9 @@ from jaxpath.training.checkpoints import read_snapshots
 from jaxpath.training.state import TrainState
 from jaxpath.workflows.assemble import build_trainer
 
-QUICK = ("rectify", "cljr", "mixmae", "svcmc")
+MARKS = {"rectify": (), "cljr": (), "mixmae": pytest.mark.slow, "svcmc": pytest.mark.slow}
 EVERY_METHOD = [
-    name if name in QUICK else pytest.param(name, marks=pytest.mark.exhaustive) for name in METHODS
+    pytest.param(name, marks=MARKS.get(name, pytest.mark.exhaustive)) for name in METHODS
 ]
 
 

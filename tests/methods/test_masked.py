@@ -33,7 +33,7 @@ def first_step(toy_settings_for, toy_tiles):
         models = {
             name: Model(net.module, state.variables[name]) for name, net in phase.networks.items()
         }
-        batch = gather_batch(trainer.pretraining.tiles, np.arange(6), 6)
+        batch = gather_batch(trainer.pretraining.tiles, np.arange(6), range(6))
         return phase, models, Step({"train": batch}, {}, jnp.zeros(()), jax.random.key(0))
 
     return make

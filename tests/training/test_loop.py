@@ -206,6 +206,7 @@ def test_a_signal_saves_in_mid_epoch_and_the_run_ends_the_same(
     assert signal.getsignal(signal.SIGTERM) is handler
 
 
+@pytest.mark.slow
 def test_a_long_epoch_is_saved_by_time_and_resumes_on_other_devices(
     trainer, finished, tmp_path, monkeypatch
 ):

@@ -50,7 +50,7 @@ def test_one_call_pretrains_trains_and_evaluates(pretrained, report_writer):
     history = pd.DataFrame(map(json.loads, lines))
     assert history["phase"].tolist() == ["pretrain"] * 2 + ["train"] * 3
     assert history[["knn_accuracy", "embedding_spread"]][:2].gt(0.5).all(axis=None)
-    data = reopen_data(pretrained.folder, pretrained.record, pretrained.config.data.path)
+    data = reopen_data(pretrained.folder, pretrained.record)
     report_writer(pretrained, data, pretrained.metrics, None, pretrained.folder)
     assert (pretrained.folder / "figures/reconstructions.png").stat().st_size > 10_000
     assert pretrained.metrics["test"]["accuracy"] > 0.9
