@@ -17,6 +17,7 @@ from jaxpath.errors import UserError, require_known_format
 from jaxpath.models import exported
 from jaxpath.models.backbones import describe, from_description
 from jaxpath.models.classifier import Classifier
+from jaxpath.models.vit import ViT
 from jaxpath.models.weight_files import WEIGHTS_FILE
 from jaxpath.workflows.predictor import Predictor
 from jaxpath.workflows.run_folder import CONFIG_FILE
@@ -38,7 +39,7 @@ def write_export(model: Predictor, folder: Path, for_timm: bool) -> None:
         architecture = {"architecture": f"jaxpath_{model.name}"}
     pretrained = {
         "input_size": [3, size.image_size, size.image_size],
-        "fixed_input_size": True,
+        "fixed_input_size": isinstance(backbone, ViT),
         "interpolation": "bicubic",
         "crop_pct": size.crop_fraction,
         "crop_mode": "center",
