@@ -42,7 +42,7 @@ def _evaluate(given: Namespace) -> str:
 def _predict(given: Namespace) -> str:
     options = _options(given, *_SLIDE_OPTIONS)
     table = jaxpath.predict(given.run, given.inputs, given.out, given.overrides, **options)
-    return f"Wrote {len(table):,} predictions to {given.out}."
+    return f"Wrote {len(table):,} prediction{'s' * (len(table) != 1)} to {given.out}."
 
 
 def _embed(given: Namespace) -> str:

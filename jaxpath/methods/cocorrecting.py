@@ -39,7 +39,6 @@ FIRST_LOGIT = 10.0
 LEVELS, COMPONENTS, NEAR_QUANTILE, MOST_REFERENCES = 3, 128, 0.6, 1024
 # The authors' rate for the labels by noise rate, for a batch of 128 and a stage of 130 epochs.
 NOISE_RATES, LABEL_RATES = (0, 0.05, 0.1, 0.2, 0.3, 0.4), (50, 75, 100, 150, 175, 200)
-LEAST_FORGOTTEN = 0.05
 
 
 def curriculum(features: Float[np.ndarray, "tiles width"], seed: int) -> Int[np.ndarray, " tiles"]:
@@ -98,7 +97,7 @@ class CoCorrecting(Method):
     def plan_epoch(self, task: Task, stage: str, epochs: int, start: EpochStart) -> EpochPlan:
         classes, tables = task.classifier.num_classes, dict[str, np.ndarray]()
         if stage == "warmup" and start.epoch == 0:
-            tables["noise_rate"] = np.array(max(task.noise_rate(), LEAST_FORGOTTEN), np.float32)
+            tables["noise_rate"] = np.array(task.noise_rate(), np.float32)
             tables["label_logits"] = FIRST_LOGIT * np.eye(classes, dtype=np.float32)[task.labels]
         if stage == "correct" and start.epoch == 0:
             features = np.hstack([start.score(name, "features") for name in PEERS])

@@ -32,7 +32,7 @@ LEAST_PROBABILITY = 1e-4
 class ELR(Method):
     noise_robust = True
 
-    strength: float = 3.0
+    strength: float = 1.5
     history_momentum: float = 0.7
 
     def __post_init__(self) -> None:

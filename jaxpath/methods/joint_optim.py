@@ -62,7 +62,9 @@ class JointOptimisation(Method):
             tables = {"targets": given, "records": records, "prior": given.mean(0)}
         elif warmup <= epoch <= task.epochs:
             predicted = start.tables["records"].mean(1)
-            tables = {"targets": np.where(task.trusted[:, None], given, predicted)}
+            # Or a rare class that the network has yet to learn would be relabelled away.
+            is_learnt = np.isin(task.labels, task.labels[predicted.argmax(1) == task.labels])
+            tables = {"targets": np.where((task.trusted | ~is_learnt)[:, None], given, predicted)}
         return shuffled_pass(start)._replace(tables=tables)
 
     def loss(

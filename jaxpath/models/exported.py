@@ -9,6 +9,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxpath.models.backbones import BACKBONES
 from jaxpath.models.base import Backbone, Variables
+from jaxpath.models.checkpoint import Checkpoint
 from jaxpath.models.classifier import Classifier
 from jaxpath.models.densenet import DenseNet
 from jaxpath.models.norm import standardising_scale
@@ -21,6 +22,7 @@ from jaxpath.models.weights import read_variables
 Tensors = dict[str, np.ndarray]
 
 HEADS: dict[type[Backbone], str] = {ResNet: "fc", DenseNet: "classifier", ViT: "head"}
+_PATHS = "jaxpath_variables"
 _TIMM_VITS = ("vit_tiny", "vit_small", "vit_base", "vit_large")
 
 
@@ -63,7 +65,8 @@ def timm_architecture(backbone: Backbone, name: str) -> dict[str, Any]:
     return {"architecture": architecture, "global_pool": pool, "model_args": arguments}
 
 
-def to_timm(classifier: Classifier, variables: Variables) -> Tensors:
+def to_timm(classifier: Classifier, variables: Variables) -> tuple[Tensors, dict[str, str]]:
+    """The tensors, and metadata with our own names, which spares tracing the network to load it."""
     backbone, tensors = classifier.backbone, {}
     own = {name: tree["backbone"] for name, tree in variables.items() if "backbone" in tree}
     for path, array in flatten_dict(own).items():
@@ -84,18 +87,18 @@ def to_timm(classifier: Classifier, variables: Variables) -> Tensors:
         kernel = kernel * np.asarray(standardising_scale(moments["var"]))[:, None]
         bias = bias - moments["mean"] @ kernel
     head = HEADS[type(backbone)]
-    return tensors | {f"{head}.weight": kernel.T, f"{head}.bias": bias}
+    tensors |= {f"{head}.weight": kernel.T, f"{head}.bias": bias}
+    return tensors, {_PATHS: " ".join(flatten_dict(own, sep="/"))}
 
 
 def from_timm(backbone: Backbone, file: Path) -> Variables:
     """The variables of a plain linear classifier."""
-    variables = {
-        name: {"backbone": tree} for name, tree in read_variables(backbone, str(file)).items()
-    }
     with safetensors.safe_open(file, "numpy") as tensors:
-        kernel, bias = (
-            tensors.get_tensor(f"{HEADS[type(backbone)]}.{leaf}") for leaf in ("weight", "bias")
-        )
+        paths = [tuple(path.split("/")) for path in tensors.metadata()[_PATHS].split()]
+        head = HEADS[type(backbone)]
+        kernel, bias = tensors.get_tensor(f"{head}.weight"), tensors.get_tensor(f"{head}.bias")
+    own = read_variables(Checkpoint(file), backbone, paths)
+    variables = {name: {"backbone": tree} for name, tree in own.items()}
     variables["params"]["output"] = {"kernel": kernel.T, "bias": bias}
     return variables
 

@@ -1,6 +1,7 @@
 """A backbone and its first variables: random, from a published checkpoint, or from another run."""
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -54,12 +55,9 @@ def plan_backbone(model: ConfigDict, image_size: int) -> Backbone:
 
 def initial_variables(backbone: Backbone, source: str, key: PRNGKeyArray) -> Variables:
     """The variables in `source`, as `resolve_weights` gives it; `key` seeds random ones."""
-    variables = read_variables(backbone, source) if source else unflatten_dict(_draw(backbone, key))
-    return jax.device_put(variables)
-
-
-def read_variables(backbone: Backbone, source: str) -> Variables:
-    return unflatten_dict(_read(_open(source, backbone), backbone))
+    if not source:
+        return jax.device_put(unflatten_dict(_draw(backbone, key)))
+    return jax.device_put(read_variables(_open(source, backbone), backbone, _shapes(backbone)))
 
 
 def plan_from_donor(
@@ -122,13 +120,15 @@ def _open(source: str, backbone: Backbone) -> Checkpoint:
     return checkpoint
 
 
-def _read(checkpoint: Checkpoint, backbone: Backbone) -> Arrays:
+def read_variables(
+    checkpoint: Checkpoint, backbone: Backbone, paths: Iterable[tuple[str, ...]]
+) -> Variables:
     arrays = _read_tokens(checkpoint, backbone) if isinstance(backbone, ViT) else {}
-    for path in _shapes(backbone):
+    for path in paths:
         if path not in TOKENS:
             name, axes = timm_tensor(backbone, path)
             arrays[path] = np.ascontiguousarray(checkpoint[name].transpose(*np.argsort(axes)))
-    return arrays
+    return unflatten_dict(arrays)
 
 
 def _read_tokens(checkpoint: Checkpoint, vit: ViT) -> Arrays:

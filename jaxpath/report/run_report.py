@@ -110,7 +110,7 @@ def _explained(examples: Examples, order: np.ndarray, classes: Sequence[str]) ->
         return None
     labels, probs = examples.scored.labels[shown], examples.scored.probs[shown]
     captions = [
-        f"{short(classes[label])}\n→ {short(classes[each.argmax()])}\n{each.max():.0%}"
+        f"{short(classes[label], 16)}\n→ {short(classes[each.argmax()], 16)}\n{each.max():.0%}"
         for label, each in zip(labels, probs, strict=True)
     ]
     images = examples.images[shown] / 255

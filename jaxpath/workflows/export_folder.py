@@ -32,10 +32,10 @@ def is_export(folder: Path) -> bool:
 def write_export(model: Predictor, folder: Path, for_timm: bool) -> None:
     classifier, backbone, size = model.classifier, model.classifier.backbone, model.preprocessing
     if for_timm:
-        tensors = exported.to_timm(classifier, *model.networks.values())
+        tensors, metadata = exported.to_timm(classifier, *model.networks.values())
         architecture = exported.timm_architecture(backbone, model.name)
     else:
-        tensors = exported.to_own(dict(model.networks))
+        tensors, metadata = exported.to_own(dict(model.networks)), {}
         architecture = {"architecture": f"jaxpath_{model.name}"}
     pretrained = {
         "input_size": [3, size.image_size, size.image_size],
@@ -50,7 +50,7 @@ def write_export(model: Predictor, folder: Path, for_timm: bool) -> None:
     }
     with replacing(folder / WEIGHTS_FILE) as partial:
         contiguous = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
-        partial.write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
+        partial.write_bytes(safetensors.numpy.save(contiguous, {"format": "pt", **metadata}))
         own = {
             "format_version": FORMAT_VERSION,
             "version": jaxpath.__version__,

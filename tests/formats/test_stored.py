@@ -2,6 +2,7 @@
 
 A version's folder is never changed. Each holds 12 synthetic tiles; a CLJR run on them, stopped in
 its second epoch; an export of that run in our layout; and `expected.csv`, that model's predictions.
+`timm_export` is a small random ViT in timm's layout, with `timm_expected.csv`.
 """
 
 import json
@@ -27,9 +28,9 @@ def test_the_current_formats_are_stored():
     assert (Path(__file__).parent / f"v{newest}").is_dir()
 
 
-@pytest.mark.parametrize("name", ["run", "export"])
+@pytest.mark.parametrize("name", ["run", "export", "timm_export"])
 def test_it_predicts_as_it_did(stored, name):
-    expected = pd.read_csv("expected.csv")
+    expected = pd.read_csv("timm_expected.csv" if name == "timm_export" else "expected.csv")
     pd.testing.assert_frame_equal(
         jaxpath.predict(name, "tiles"), expected, atol=1e-5, check_dtype=False
     )

@@ -86,7 +86,7 @@ def test_coteaching_exchanges_a_falling_share_of_small_losses(epoch, keep):
 
 def test_elr_pulls_towards_the_running_prediction():
     history, probs = 0.5 * RNG.dirichlet(np.ones(3), TILES), PROBS["first"].clip(1e-4, 1 - 1e-4)
-    outcome = outcome_of(functools.partial(ELR().loss, TASK), {"history": history})
+    outcome = outcome_of(functools.partial(ELR(strength=3).loss, TASK), {"history": history})
     moved = 0.7 * history[INDEX[:REAL]] + 0.3 * probs / probs.sum(1, keepdims=True)
     losses = cross_entropy(GIVEN, PROBS["first"]) + 3 * np.log(1 - (moved * probs).sum(1))
     assert outcome.loss == pytest.approx(losses.mean(), rel=1e-4)
@@ -103,7 +103,7 @@ def test_joint_optimisation_relabels_by_the_mean_of_its_records():
     records = np.asarray(outcome.rows["records"].values[:REAL])
     np.testing.assert_allclose(records.mean(1), (3 * GIVEN + probs) / 4, atol=1e-6)
 
-    tables["records"] = RNG.dirichlet(np.ones(3), (TILES, 4))
+    tables["records"] = RNG.dirichlet(np.ones(3), (TILES, 4)) / 2 + tables["records"] / 2
     assert not method.plan_epoch(TASK, 0, epoch_start(3, tables)).tables
     targets = method.plan_epoch(TASK, 0, epoch_start(4, tables)).tables["targets"]
     np.testing.assert_allclose(targets, tables["records"].mean(1))

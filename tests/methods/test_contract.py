@@ -53,12 +53,13 @@ def test_it_learns_a_toy_task_and_stays_finite(finished):
 
 
 @pytest.mark.exhaustive
-def test_it_keeps_a_rare_class_of_clean_labels(trainer_on, toy_tiles, tmp_path):
-    """The audit finds no noise, so any noisy part is empty."""
+def test_it_keeps_a_rare_class_of_clean_labels(trainer_on, toy_tiles, tmp_path, monkeypatch):
+    """The audit finds no noise, so any noisy part is empty. A warm-up has time to learn it."""
+    monkeypatch.setattr("jaxpath.training.loop.SECONDS_BETWEEN_SAVES", np.inf)
     many = toy_tiles(480)
     kept = np.flatnonzero((many.labels == 0) | (np.arange(480) < 45))
     tiles = Tiles.from_arrays(many.store[kept], many.labels[kept])
-    trainer = trainer_on(tiles, **{"train.assumed_noise_rate": None, "train.epochs": 6})
+    trainer = trainer_on(tiles, **{"train.assumed_noise_rate": None, "train.epochs": 20})
     if trainer.phases[0].encoder:
         pytest.skip("its training on labels is `standard`'s")
     assert trainer.fit(tmp_path).history[-1]["val_accuracy"] > 0.9
