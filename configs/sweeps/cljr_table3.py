@@ -7,18 +7,10 @@ Sized for a GPU, and not run here.
 
 from jaxpath.config.grid import Grid
 from jaxpath.configs.chaoyang import get_config
+from jaxpath.configs.sweeps.cljr_table2 import get_grid as table2
 
 __all__ = ["get_config", "get_grid"]
 
 
 def get_grid() -> Grid:
-    methods = (
-        "standard",
-        "joint_optim",
-        "coteaching",
-        "dividemix",
-        "cocorrecting",
-        "hsa_nrl",
-        "cljr",
-    )
-    return Grid(axes={"method.name": methods}, seeds=(1, 2, 3))
+    return Grid(axes={"method.name": table2().axes["method.name"]}, seeds=(1, 2, 3))

@@ -3,7 +3,6 @@
 Coordinates are in full-resolution pixels from the corner of the scanned area, as in QuPath.
 """
 
-import contextlib
 import math
 from pathlib import Path
 
@@ -12,37 +11,11 @@ import openslide
 from jaxtyping import UInt8
 from PIL import Image
 
-from jaxpath.data.sources.listing import SLIDE_SUFFIXES
 from jaxpath.errors import UserError
 
 # A coarser figure is a printer's or a screen's, which many programs write into any TIFF.
 COARSEST_MICRONS = 20
-LARGEST_TILE_FILE = 2048
 _BLOCK = 2048  # The most pixels a side that are read at once.
-
-
-def is_slide(path: Path) -> bool:
-    """A TIFF counts if a scanner wrote it, or if it is tiled, and a pyramid or large."""
-    if path.suffix.lower() not in (".tif", ".tiff"):
-        return path.suffix.lower() in SLIDE_SUFFIXES
-    if (vendor := openslide.OpenSlide.detect_format(path)) != "generic-tiff":
-        return vendor is not None
-    try:
-        with openslide.OpenSlide(path) as slide:
-            return slide.level_count > 1 or max(slide.dimensions) > LARGEST_TILE_FILE
-    except openslide.OpenSlideError:
-        return False
-
-
-def series_of(path: Path) -> str:
-    """The same for every file of one slide: DICOM keeps each level in its own."""
-    if path.suffix.lower() == ".dcm":
-        with (
-            contextlib.suppress(openslide.OpenSlideError, KeyError),
-            openslide.OpenSlide(path) as slide,
-        ):
-            return slide.properties["dicom.SeriesInstanceUID"]
-    return str(path.absolute())
 
 
 class Slide:

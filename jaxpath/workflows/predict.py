@@ -12,11 +12,12 @@ from jaxpath.config.overrides import configure_data, flatten
 from jaxpath.data.sources.tables import write_table
 from jaxpath.devices import Devices
 from jaxpath.errors import UserError, require
+from jaxpath.slides.finding import find_slides
 from jaxpath.workflows.load import Trained, load
 from jaxpath.workflows.predictor import Inputs, collected, listed
 from jaxpath.workflows.results import require_replaceable
 from jaxpath.workflows.run_folder import CONFIG_FILE, PREDICTIONS_FILE, SPLITS_FILE
-from jaxpath.workflows.slide_jobs import LEAST_TISSUE, SlideReading, find_slides
+from jaxpath.workflows.slide_jobs import LEAST_TISSUE, SlideReading
 
 _RESOLUTION = "data.microns_per_pixel"
 

@@ -20,12 +20,12 @@ from jaxpath.progress import progress
 from jaxpath.report.figures import house_style, save_figure
 from jaxpath.report.heat_map import class_colours, heat_map
 from jaxpath.slides import qupath
+from jaxpath.slides.finding import HEAT_MAP
 from jaxpath.slides.reading import Slide
 from jaxpath.slides.tiling import Tiling, find_tissue, read_ahead
 from jaxpath.workflows.predictor import Predictor
 from jaxpath.workflows.results import prediction_table, probabilities, require_replaceable
 from jaxpath.workflows.slide_jobs import (
-    HEAT_MAP,
     TABLE,
     SlideJob,
     SlideReading,

@@ -6,27 +6,25 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import openslide
 
 from jaxpath import cluster
 from jaxpath.atomic import write_json
-from jaxpath.data.images import UnreadableImage, read_images
 from jaxpath.data.problems import counted
-from jaxpath.data.sources.listing import list_folder
 from jaxpath.errors import UserError, require
-from jaxpath.slides.reading import Slide, is_slide, series_of
+from jaxpath.slides.reading import Slide
 
 logger = logging.getLogger(__name__)
 
-SUMMARY, HEAT_MAP, TABLE = ".summary.json", ".heatmap", ".tiles.csv"
+SUMMARY, TABLE = ".summary.json", ".tiles.csv"
 LEAST_TISSUE = 0.25
-_SAMPLED_BYTES = 2**20
+_SAMPLES, _SAMPLED_BYTES = 32, 2**16
 
 Summary = dict[str, Any]
 
@@ -49,32 +47,6 @@ class SlideReading:
             microns is None or 0 < microns < 1000, "--slide-microns-per-pixel", microns, "above 0"
         )
         require(0 <= self.least_tissue <= 1, "--least-tissue", self.least_tissue, "from 0 to 1")
-
-
-def find_slides(inputs: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The slides among files and folders, and the other inputs."""
-    slides, others = list[str](), list[str]()
-    for given in inputs:
-        if not (path := Path(given).expanduser()).is_dir():
-            (slides if is_slide(path) else others).append(given)
-            continue
-        listing = list_folder(given)
-        files = [file for file in listing.images + listing.others if is_slide(listing.root / file)]
-        slides += listing.paths(sorted(files))
-        if not files:
-            others.append(given)
-            continue
-        images = listing.paths(sorted(set(listing.images) - set(files)))
-        others += [image for image in images if not image.endswith(f"{HEAT_MAP}.png")]
-    # Among slides, a TIFF that is no tile is a damaged slide, and must not stop the rest.
-    damaged = {each for each in others if slides and _is_damaged_tiff(Path(each).expanduser())}
-    by_series = {series_of(Path(each).expanduser()): each for each in [*slides, *sorted(damaged)]}
-    return list(by_series.values()), [each for each in others if each not in damaged]
-
-
-def _is_damaged_tiff(path: Path) -> bool:
-    is_tiff = path.suffix.lower() in (".tif", ".tiff")
-    return is_tiff and isinstance(next(read_images(None, [str(path)])), UnreadableImage)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,15 +140,17 @@ def _read_summary(path: Path) -> Summary:
 
 
 def _identity(path: Path) -> Summary:
-    """The fingerprint is of the file's size and its two ends."""
+    """The fingerprint is of the file's size and some stretches of it."""
     location = str(path.absolute())
     if location != location.encode(errors="replace").decode():
         raise UserError("Its name is not UTF-8. Rename it.")
+    size = path.stat().st_size
+    hashed = hashlib.sha256(b"%d" % size)
     with path.open("rb") as file:
-        start, size = file.read(_SAMPLED_BYTES), file.seek(0, os.SEEK_END)
-        file.seek(max(size - _SAMPLED_BYTES, 0))
-        fingerprint = hashlib.sha256(b"%d" % size + start + file.read()).hexdigest()[:16]
-    return {"jaxpath": "slide", "location": location, "fingerprint": fingerprint}
+        for start in np.linspace(0, max(size - _SAMPLED_BYTES, 0), _SAMPLES):
+            file.seek(int(start))
+            hashed.update(file.read(_SAMPLED_BYTES))
+    return {"jaxpath": "slide", "location": location, "fingerprint": hashed.hexdigest()[:16]}
 
 
 def _keys(identity: Summary) -> tuple[str, str]:

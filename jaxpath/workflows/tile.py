@@ -14,6 +14,7 @@ from jaxpath.data.sources.tables import read_table, write_table
 from jaxpath.errors import UserError, require
 from jaxpath.progress import progress
 from jaxpath.slides import qupath
+from jaxpath.slides.finding import find_slides
 from jaxpath.slides.reading import Slide
 from jaxpath.slides.tiling import find_tissue, read_ahead
 from jaxpath.workflows.predictor import Paths, listed
@@ -24,7 +25,6 @@ from jaxpath.workflows.slide_jobs import (
     SlideJob,
     SlideReading,
     Summary,
-    find_slides,
     raise_faults,
     with_suffix,
 )
