@@ -1,6 +1,8 @@
 """Process-wide settings that make JAX quicker. Importing jaxpath never applies them."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 
@@ -15,6 +17,7 @@ _LARGEST_BLOCK_KEPT = 2**31 - 1
 def tune_process() -> None:
     """Apply what the command line applies. Call it before JAX is imported."""
     keep_freed_memory()
+    atexit.register(gc.freeze)  # Or the exit spends half a second collecting JAX's objects.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_dir("compiled")))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 

@@ -1,6 +1,7 @@
 """Each command: a call of the Python API, which returns what to print."""
 
 import collections
+import gc
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
@@ -40,6 +41,7 @@ def _evaluate(given: Namespace) -> str:
 
 
 def _predict(given: Namespace) -> str:
+    gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
     options = _options(given, *_SLIDE_OPTIONS)
     table = jaxpath.predict(given.run, given.inputs, given.out, given.overrides, **options)
     return f"Wrote {len(table):,} prediction{'s' * (len(table) != 1)} to {given.out}."

@@ -122,6 +122,8 @@ def _verdict(issues: pd.DataFrame, assessment: Assessment, unchecked: pd.Series)
         f"About {assessment.rate:.1%} of {counted(len(issues), 'label')} are wrong "
         f"(95% interval {low:.1%} to {high:.1%}). Flagged: {issues['flagged'].sum():,}."
     ]
+    if not issues["flagged"].any():
+        lines.append("Errors that gather on ambiguous tiles would not show in this figure.")
     if len(unchecked):
         lines.append(
             f"{counted(len(unchecked), 'label')} could not be checked, as the features cannot "
