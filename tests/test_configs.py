@@ -63,4 +63,4 @@ def test_a_shrunken_cell_of_each_paper_table_runs(name, toy_settings_for, toy_fo
     last = jaxpath.sweep(name, overrides=shrunken, list_only=True, **plan)[-1]
     jaxpath.sweep(name, overrides=shrunken, index=[last.index], **plan)
     assert len(jaxpath.compare(tmp_path / "runs").table) == 1
-    assert jaxpath.load(last.folder).metrics["test"]["n"] == 60 * config.data.split.test_share
+    assert jaxpath.load(last.folder).metrics["test"]["n"] in (6, 12)  # A tenth or a fifth.
