@@ -1,6 +1,7 @@
 """Files that are either written whole or left as they were."""
 
 import contextlib
+import hashlib
 import json
 import os
 import uuid
@@ -21,6 +22,12 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 by which a file is later known to be as it was written."""
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,7 +1,6 @@
 """An export's folder: `model.safetensors` and `config.json`."""
 
 import dataclasses
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 import jaxpath
-from jaxpath.atomic import replacing, write_json
+from jaxpath.atomic import file_digest, replacing, write_json
 from jaxpath.data.preprocessing import Preprocessing
 from jaxpath.data.sources.listing import run_config
 from jaxpath.errors import UserError, require_known_format
@@ -55,7 +54,7 @@ def write_export(model: Predictor, folder: Path, for_timm: bool) -> None:
             "format_version": FORMAT_VERSION,
             "version": jaxpath.__version__,
             "layout": "timm" if for_timm else "jaxpath",
-            "sha256": _digest(partial),
+            "sha256": file_digest(partial),
             "name": model.name,
             "backbone": describe(backbone),
             "head": classifier.head,
@@ -80,7 +79,7 @@ def read_export(folder: Path) -> Predictor:
     try:
         own = config["jaxpath"]
         require_known_format(folder, "export", own["format_version"], FORMAT_VERSION)
-        if not file.is_file() or _digest(file) != own["sha256"]:
+        if not file.is_file() or file_digest(file) != own["sha256"]:
             raise UserError(f"{file} is missing, or not the one that was exported. Copy it again.")
         backbone, classes = from_description(own["backbone"]), tuple(config["label_names"])
         if len(classes) != config["num_classes"]:
@@ -101,8 +100,3 @@ def read_export(folder: Path) -> Predictor:
         raise UserError(
             f"{folder / CONFIG_FILE} is damaged ({type(error).__name__}: {error})."
         ) from error
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -54,13 +54,14 @@ def report(
 ) -> None:
     test = test if test and len(test.rows) else None
     tiles = data.pretraining_tiles or data.tiles("train") or data.tiles("test")
+    history = read_history(trained.folder) if isinstance(trained, Run) else []
     evidence = Evidence(
         classes=trained.classes,
-        facts=_facts(trained, metrics),
+        facts=_facts(trained, metrics, history),
         private=_private_facts(trained, data),
         rows=data.rows,
         metrics=metrics,
-        history=read_history(trained.folder) if isinstance(trained, Run) else [],
+        history=history,
         galleries=_galleries(trained, tiles) if isinstance(trained, Run) else {},
         test=test,
         examples=test and _examples(trained.model, data.tiles("test"), test),
@@ -68,10 +69,12 @@ def report(
     run_report.write_report(evidence, out)
 
 
-def _facts(trained: Run | Predictor, metrics: Mapping[str, Any]) -> dict[str, str]:
+def _facts(
+    trained: Run | Predictor, metrics: Mapping[str, Any], history: list[dict[str, Any]]
+) -> dict[str, str]:
     if not isinstance(trained, Run):
         return {"backbone": trained.name, "input": f"{trained.preprocessing.image_size} px"}
-    config, history = trained.config, read_history(trained.folder)
+    config = trained.config
     minutes = sum(line["seconds"] for line in history) / 60
     facts = {
         "method": config.method.name,

@@ -1,14 +1,13 @@
 """`tile`: cut slides into a manifest of tiles, labelled by QuPath annotations."""
 
 import functools
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxpath.atomic import write_text
+from jaxpath.atomic import file_digest, write_text
 from jaxpath.data.sources.columns import RESOLUTION
 from jaxpath.data.sources.tables import read_table, write_table
 from jaxpath.errors import UserError, require
@@ -73,7 +72,7 @@ def tile(
 
     def recipe(slide: Path) -> dict[str, Any]:
         file = _annotations_of(slide, source)
-        return geometry | {"annotations": file and _digest(file), "least_cover": least_cover}
+        return geometry | {"annotations": file and file_digest(file), "least_cover": least_cover}
 
     work = functools.partial(_cut, source, size, microns_per_pixel, least_cover, least_tissue)
     job = SlideJob(folder / SLIDE_FOLDER, ("", TABLE), reading, recipe, work)
@@ -85,7 +84,7 @@ def tile(
         if tables:
             write_text(folder / _DIGEST_FILE, "")
             write_table(manifest, folder / MANIFEST_FILE)
-            write_text(folder / _DIGEST_FILE, _digest(folder / MANIFEST_FILE))
+            write_text(folder / _DIGEST_FILE, file_digest(folder / MANIFEST_FILE))
     raise_faults(faults, len(found))
     return manifest.astype({"x": int, "y": int, "side": int, RESOLUTION: float})
 
@@ -138,7 +137,7 @@ def _annotations_of(slide: Path, source: Path | None) -> Path | None:
 def _require_own_folder(folder: Path, geometry: dict[str, Any], done: list[Summary]) -> None:
     manifest, digest = folder / MANIFEST_FILE, folder / _DIGEST_FILE
     if manifest.exists() and not (
-        digest.exists() and digest.read_text() in ("", _digest(manifest))
+        digest.exists() and digest.read_text() in ("", file_digest(manifest))
     ):
         raise UserError(
             f"{manifest} is not as jaxpath wrote it. Rename it, or choose another --out."
@@ -147,7 +146,3 @@ def _require_own_folder(folder: Path, geometry: dict[str, Any], done: list[Summa
         raise UserError(
             f"{folder} holds tiles of another size or resolution. Choose another --out."
         )
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
